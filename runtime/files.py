@@ -1,0 +1,36 @@
+"""Atomic output: a reader sees the old content or the new, never a part."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from edgecap.errors import EdgecapError
+
+
+@contextmanager
+def staged(target: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a path at which to build a file or folder, and move it to `target` on success."""
+    target = target.resolve()
+    vacant = not target.exists() or (target.is_dir() and not any(target.iterdir()))
+    if not (vacant or overwrite):
+        raise EdgecapError(f"{target} already exists; choose another name or allow overwriting")
+    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    try:
+        scratch.mkdir(parents=True)
+    except OSError as error:
+        raise EdgecapError(f"cannot write {target}: {error.strerror}") from error
+    draft = scratch / "new" / target.name
+    draft.parent.mkdir()
+    try:
+        yield draft
+        if target.is_dir():
+            if not draft.is_dir():
+                raise EdgecapError(f"{target} is a folder; give a file name")
+            target.rename(scratch / "old")  # rename() cannot replace a folder that holds files
+        draft.replace(target)
+    finally:
+        if (scratch / "old").exists() and not target.exists():  # interrupted between the renames
+            (scratch / "old").rename(target)
+        shutil.rmtree(scratch)

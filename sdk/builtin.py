@@ -1,0 +1,35 @@
+"""The models and the clip that ship inside the package. Every layer may import this module."""
+
+import os
+from pathlib import Path
+
+from edgecap.errors import EdgecapError
+
+DEFAULT_MODEL = "shufflenet"
+DEMO_CLIP = Path(__file__).parent / "assets" / "demo.mp4"
+DEMO_SCENES = ("chelsea", "coffee", "astronaut")  # scikit-image's names for the photographs
+DEMO_SCENE_SECONDS = 3
+
+_MODELS = Path(__file__).parent / "models"
+
+StrPath = str | os.PathLike[str]
+
+
+def model_names() -> list[str]:
+    """Return the names of the built-in models."""
+    return sorted(folder.name for folder in _MODELS.iterdir())
+
+
+def locate(model: StrPath, form: str) -> Path:
+    """Return the folder that `model` names.
+
+    A built-in model comes in several forms: "checkpoint", or a bundle format such as "onnx".
+    A string that names one always means it; "./name" means a folder.
+    """
+    if isinstance(model, str) and model in model_names():
+        return _MODELS / model / form
+    if not Path(model).is_dir():
+        raise EdgecapError(
+            f"no model {os.fspath(model)!r}: give a folder, or one of {', '.join(model_names())}"
+        )
+    return Path(model)

@@ -1,0 +1,1 @@
+"""Boards as data, and what the machine says about itself. Standard library only."""

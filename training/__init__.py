@@ -1,0 +1,1 @@
+"""Networks, data, losses, training and metrics, on PyTorch."""

@@ -1,0 +1,162 @@
+"""The settings of a training run. One TOML file can describe every mode."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tomli
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from edgecap.errors import EdgecapError
+from edgecap.training.networks.backbone import BackboneConfig
+from edgecap.training.networks.univl import NetConfig
+from edgecap.training.settings import Settings, explain
+
+PRESETS = Path(__file__).parent / "presets"
+
+Mode = Literal["teacher", "student", "distill", "reward", "backbone"]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class DataSet(Settings):
+    """An annotation file, or a part of one."""
+
+    path: Path
+    sources: tuple[str, ...] = ()  # keep only the samples with one of these `source` values
+    weight: PositiveFloat | None = None  # share of each batch; by default, the set's size
+    prompt: str | None = None  # text input that marks the set's style; by default, the model's
+    limit: PositiveInt | None = None  # keep this many samples, evenly spread
+    teacher_labels: bool = False  # in `distill`, the teacher writes this set's captions
+
+
+class Schedule(Settings):
+    """How long and how fast to train: AdamW, with a linear warm-up and decay."""
+
+    epochs: PositiveInt = 10
+    steps_per_epoch: PositiveInt | None = None  # by default, one pass over the data
+    batch_size: PositiveInt = 64  # over all processes
+    learning_rate: PositiveFloat = 1e-3
+    warmup: Share = 0.1
+    weight_decay: NonNegativeFloat = 0.01
+    mixed_precision: bool = True  # bf16, where the hardware has it
+
+
+class Stage(Settings):
+    """What every mode needs."""
+
+    train: tuple[DataSet, ...] = ()  # replaces the run's training data in this mode
+    schedule: Schedule = Schedule()
+    init: str | None = None  # weights to start from
+
+
+class CaptionerStage(Stage):
+    """A captioner and the features that it sees. With neither source, the data brings its own."""
+
+    net: NetConfig = NetConfig()
+    backbone: str | None = None  # a checkpoint or a built-in model
+    image_teacher: str | None = None  # a SigLIP model, by Hugging Face name or folder
+    sampled_frames: PositiveInt | None = None  # kept for each clip; by default, `net.frames`
+    pruning_rate: Annotated[float, Field(ge=0, lt=1)] = 0.0  # share of the vocabulary to delete
+    label_smoothing: Share = 0.0
+    feature_noise: NonNegativeFloat = 0.0  # as a share of each feature vector's deviation
+
+
+class DistillSettings(Settings):
+    """How the teacher guides the student. Layers count from 1, or back from -1."""
+
+    teacher: str | None = None  # by default, what the `teacher` mode wrote
+    text_layer: int = -1
+    video_layer: int = -1
+    decoder_layer: int = -1
+    temperature: PositiveFloat = 1.0
+    caption: NonNegativeFloat = 1.0  # the weight of each loss
+    text_states: NonNegativeFloat = 1.0
+    text_attention: NonNegativeFloat = 1.0
+    video_states: NonNegativeFloat = 1.0
+    video_attention: NonNegativeFloat = 1.0
+    decoder_output: NonNegativeFloat = 1.0
+
+
+class RewardStage(Stage):
+    """Fine-tuning on the scores of the model's own captions."""
+
+    samples: Annotated[int, Field(ge=2)] = 8  # captions tried for each clip
+    findable: NonNegativeFloat = 1.0  # its weight beside CIDEr
+    caption: NonNegativeFloat = 0.1  # weight of the ordinary loss, which keeps the grammar
+    feature_noise: NonNegativeFloat = 0.0
+
+
+class BackboneStage(Stage):
+    """Distilling an image teacher into a backbone."""
+
+    net: BackboneConfig = BackboneConfig()
+    image_teacher: str = "google/siglip-base-patch16-224"
+    guide: str | None = None  # a trained backbone whose last map is imitated on every crop
+    sampled_frames: PositiveInt = 4
+    stored_size: PositiveInt = 192  # pixels a side at which pictures are cached
+    crop_size: PositiveInt = 128  # pixels a side at which crops are trained on
+    degraded: Share = 0.25  # share of crops made grey, dim, noisy or blocky
+    frozen_layers: NonNegativeInt = 0
+    trunk_rate: PositiveFloat = 1.0  # the trunk's learning rate, as a share of the head's
+    words: NonNegativeFloat = 0.1  # weight of predicting a photograph's caption words
+
+
+class RunConfig(Settings):
+    """A whole config file. Relative paths start from the working directory."""
+
+    out: Path  # each mode writes to a folder of its own name in here
+    cache: Path = Path("~/.cache/edgecap")
+    seed: NonNegativeInt = 0
+    embedding_minutes: NonNegativeFloat | None = None  # time allowed for new SigLIP embeddings
+    train: tuple[DataSet, ...] = ()
+    validation: tuple[DataSet, ...] = ()
+    backbone: BackboneStage = BackboneStage()
+    teacher: CaptionerStage = CaptionerStage()
+    student: CaptionerStage = CaptionerStage()
+    distill: DistillSettings = DistillSettings()
+    reward: RewardStage = RewardStage()
+
+    def best(self, mode: Mode) -> Path:
+        """Return where `mode` leaves its best checkpoint."""
+        return self.out / mode / "best"
+
+
+def read_config(name: str, overrides: Sequence[str] = ()) -> RunConfig:
+    """Read a TOML file or a preset, then apply overrides such as "student.net.width=128"."""
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
+    path = presets.get(name, Path(name))
+    if not path.is_file():
+        raise EdgecapError(f"no config {name!r}: give a TOML file, or one of {', '.join(presets)}")
+    try:
+        table = tomli.loads(path.read_text(encoding="utf-8-sig"))
+        for override in overrides:
+            _override(table, override)
+        return RunConfig.model_validate(table)
+    except ValidationError as error:
+        raise EdgecapError(f"{name}: {explain(error)}") from error
+    except ValueError as error:
+        raise EdgecapError(f"{name}: {error}") from error
+
+
+def _override(table: Any, override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals:
+        raise EdgecapError(f"write the setting {override!r} as NAME=VALUE")
+    try:
+        value = tomli.loads(f"value = {text}")["value"]
+    except tomli.TOMLDecodeError:
+        value = text  # a path or a name, typed without quotes
+    *parents, last = dotted.strip().split(".")
+    try:
+        for key in parents:
+            table = table[int(key)] if isinstance(table, list) else table.setdefault(key, {})
+        table[int(last) if isinstance(table, list) else last] = value
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise EdgecapError(f"there is no setting {dotted!r}") from error

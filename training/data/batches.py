@@ -1,0 +1,47 @@
+"""Samples to the tensors that a captioner takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgecap.runtime.arrays import Array
+from edgecap.runtime.sampling import fit_length
+from edgecap.training.data.mixture import Row
+from edgecap.training.hardware import current_device
+from edgecap.training.networks.univl import CaptionNet, NetConfig
+
+
+def token_batch(net: CaptionNet, texts: Sequence[str]) -> Tensor:
+    """Return ids (texts, longest): each text between start and end tokens, then padding."""
+    rows = [net.vocabulary.encode_sentence(text, net.config.max_words) for text in texts]
+    longest = max(map(len, rows))
+    padded = [row + [net.vocabulary.pad] * (longest - len(row)) for row in rows]
+    return torch.tensor(padded, device=current_device())
+
+
+def text_inputs(config: NetConfig, rows: Sequence[Row]) -> list[str]:
+    """Return what the text encoder reads for each row."""
+    if config.transcripts:
+        return [sample.transcript for _, sample in rows]
+    return [config.prompt if data.prompt is None else data.prompt for data, _ in rows]
+
+
+def feature_batch(
+    clips: Sequence[Array], frames: int, rng: np.random.Generator | None = None, noise: float = 0
+) -> Tensor:
+    """Return features (clips, frames, width). With `rng`, each clip gives a random few frames."""
+    rows = []
+    for clip in clips:
+        if rng is not None and len(clip) > 1:
+            # Sometimes fewer than the model takes: users bring photos and short clips too.
+            count = frames if rng.random() < 0.75 else rng.integers(1, frames + 1)
+            clip = clip[np.sort(rng.permutation(len(clip))[:count])]
+        rows.append(fit_length(clip.astype(np.float32), frames))
+    features = torch.from_numpy(np.stack(rows)).to(current_device())
+    if noise:
+        # One draw for the whole clip, which the encoder cannot average away.
+        deviation = features.std(dim=2, keepdim=True)
+        features = features + noise * deviation * torch.randn_like(features[:, :1])
+    return features

@@ -1,0 +1,60 @@
+"""Arrays computed from samples, kept on disk so that an interrupted job repeats no work."""
+
+import hashlib
+import io
+import sqlite3
+from pathlib import Path
+
+import numpy as np
+
+from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Array
+from edgecap.training.data.samples import Sample
+
+
+class ArrayCache:
+    """One SQLite file of arrays made in one way. A sample whose files change is a new sample."""
+
+    def __init__(self, folder: Path, kind: str) -> None:
+        folder = folder.expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        self._database = sqlite3.connect(
+            folder / f"{kind}.sqlite", timeout=600, isolation_level=None
+        )
+        self._database.executescript(
+            """PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+            CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, npy BLOB)"""
+        )
+
+    def __contains__(self, sample: Sample) -> bool:
+        query = "SELECT 1 FROM arrays WHERE key = ?"
+        return self._database.execute(query, [_key(sample)]).fetchone() is not None
+
+    def __getitem__(self, sample: Sample) -> Array:
+        if (array := self.get(sample)) is None:
+            raise EdgecapError(f"{sample.files[0]} changed during the run; start it again")
+        return array
+
+    def get(self, sample: Sample) -> Array | None:
+        """Return the array stored for `sample`, if there is one."""
+        query = "SELECT npy FROM arrays WHERE key = ?"
+        row = self._database.execute(query, [_key(sample)]).fetchone()
+        return np.load(io.BytesIO(row[0])) if row else None
+
+    def put(self, sample: Sample, array: Array) -> None:
+        """Store `array` for `sample`."""
+        npy = io.BytesIO()
+        np.save(npy, array)
+        query = "INSERT OR REPLACE INTO arrays VALUES (?, ?)"
+        self._database.execute(query, [_key(sample), npy.getbuffer()])
+
+
+def _key(sample: Sample) -> str:
+    digest = hashlib.sha256(repr(sample.span).encode())
+    for path in sample.files:
+        try:
+            status = path.stat()
+        except OSError:
+            return ""  # never stored: reading the sample will say what is wrong with it
+        digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,47 @@
+"""A sample's pictures, read by the device's own code."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Pixels
+from edgecap.runtime.pictures import Resizer
+from edgecap.runtime.sampling import spread
+from edgecap.runtime.timing import StageTimer
+from edgecap.runtime.video import sample_clip
+from edgecap.training.data.samples import Sample
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_NAMED_FAILURES = 5
+
+
+def read_pictures(sample: Sample, count: int, resizer: Resizer) -> Pixels:
+    """Return up to `count` pictures (n, size, size, 3) spread over the sample."""
+    files = [sample.files[index] for index in spread(len(sample.files), count)]
+    each = count if len(sample.files) == 1 else 1
+    clips = [sample_clip(path, each, resizer, StageTimer(), sample.span) for path in files]
+    return np.stack([frame.pixels for clip in clips for frame in clip.frames])
+
+
+def readable(
+    samples: Sequence[Sample], read: Callable[[Sample], T], title: str
+) -> Iterator[tuple[Sample, T]]:
+    """Yield each sample with what `read` makes of it. Unreadable ones are counted and skipped."""
+    failures = 0
+    for sample in tqdm(samples, desc=title, unit="clip", delay=1, mininterval=1):
+        try:
+            result = read(sample)
+        except EdgecapError as error:
+            failures += 1
+            if failures <= _NAMED_FAILURES:
+                logger.warning("skipped %s", error)
+        else:
+            yield sample, result
+    if failures:
+        logger.warning("skipped %d unreadable clips of %d", failures, len(samples))

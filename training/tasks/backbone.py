@@ -1,0 +1,188 @@
+"""Distil SigLIP into a backbone, helped by caption words and by a stronger backbone's maps."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Array, Pixels
+from edgecap.runtime.pictures import Resizer
+from edgecap.runtime.vocabulary import content_words
+from edgecap.training.checkpoint import Checkpoint, load_backbone
+from edgecap.training.config import BackboneStage, RunConfig
+from edgecap.training.data.augment import degrade, random_crop
+from edgecap.training.data.cache import ArrayCache
+from edgecap.training.data.features import load_features
+from edgecap.training.data.media import read_pictures, readable
+from edgecap.training.data.mixture import Mixture, Row
+from edgecap.training.data.samples import Sample
+from edgecap.training.hardware import autocast, channels_last, current_device
+from edgecap.training.loop import Task
+from edgecap.training.losses import embedding_loss
+from edgecap.training.networks.backbone import Backbone
+from edgecap.training.networks.mobilenet import MobileNetV3
+
+_PREDICTED_WORDS = 2000
+
+
+class BackboneTask(Task):
+    """Each loss applies to the pictures that have its target, so SigLIP need not see them all."""
+
+    def __init__(self, config: RunConfig) -> None:
+        super().__init__()
+        self.stage = stage = config.backbone
+        self.backbone = _initial_backbone(stage)
+        self.checkpoint = Checkpoint(backbone=self.backbone)
+        # Held in a checkpoint, the guide is neither trained nor saved with the task.
+        self.guide = Checkpoint(backbone=load_backbone(stage.guide) if stage.guide else None)
+
+        train = Mixture.read(stage.train or config.train, "train")
+        held_out = Mixture.read(config.validation, "validation").samples()
+        self.embeddings = load_features(
+            held_out + train.samples(),
+            Checkpoint(image_teacher=stage.image_teacher),
+            stage.sampled_frames,
+            config.cache,
+            config.embedding_minutes,
+        )
+        self.held_out = [sample for sample in held_out if sample in self.embeddings]
+        known = [self.embeddings[s] for s in train.samples() if s in self.embeddings]
+        if not known or not self.held_out:
+            raise EdgecapError("no embeddings to learn from; raise embedding_minutes")
+        if known[0].shape[1] != stage.net.feature_width:
+            raise EdgecapError(f"feature_width must be the image teacher's, {known[0].shape[1]}")
+        # Most of a SigLIP embedding is the same for every picture; the rest tells them apart.
+        self.centre = _unit(np.concatenate(known)).mean(dim=0)
+
+        self.words, word_count = _word_targets(train.samples())
+        self.word_head = nn.Linear(stage.net.feature_width, max(1, word_count))
+        if guide := self.guide.backbone:
+            channels_last(guide).to(current_device())
+            self.map_head = nn.Conv2d(self.backbone.trunk.channels, guide.trunk.channels, 1)
+
+        wanted = dict.fromkeys(
+            s for s in train.samples() if stage.guide or s in self.embeddings or s in self.words
+        )
+        self.pictures = _cache_pictures([*self.held_out, *wanted], stage, config.cache)
+        self.data = train.only(lambda row: row[1] in wanted and row[1] in self.pictures)
+        self.backbone.trunk_layers()[: stage.frozen_layers].requires_grad_(False)
+        channels_last(self)
+
+    def train(self, mode: bool = True) -> "BackboneTask":
+        super().train(mode)
+        self.backbone.trunk_layers()[: self.stage.frozen_layers].eval()
+        return self
+
+    def rate_factor(self, parameter_name: str) -> float:
+        return self.stage.trunk_rate if parameter_name.startswith("backbone.trunk.") else 1.0
+
+    def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
+        samples = [sample for _, sample in rows]
+        clips = [self.pictures[sample] for sample in samples]
+        frames = [rng.integers(len(clip)) for clip in clips]
+        crops = [
+            random_crop(c[f], self.stage.crop_size, rng) for c, f in zip(clips, frames, strict=True)
+        ]
+        seen = [
+            degrade(crop, rng) if rng.random() < self.stage.degraded else crop for crop in crops
+        ]
+        maps = self.backbone.forward_map(_pixels(seen))
+        features = self.backbone.forward_head(maps).float()
+
+        losses = {}
+        if at := [row for row, sample in enumerate(samples) if sample in self.embeddings]:
+            targets = _unit(np.stack([self.embeddings[samples[row]][frames[row]] for row in at]))
+            losses["embedding"] = embedding_loss(features[at], targets - self.centre)
+        if at := [row for row, sample in enumerate(samples) if sample in self.words]:
+            shares = torch.zeros(len(at), self.word_head.out_features, device=features.device)
+            for share, row in zip(shares, at, strict=True):
+                ids, weights = self.words[samples[row]]
+                share[ids] = share.new_tensor(weights)
+            logits = self.word_head(F.layer_norm(features[at], features.shape[1:]))
+            losses["words"] = self.stage.words * F.cross_entropy(logits, shares)
+        if guide := self.guide.backbone:
+            # The guide sees the clean crop, so the student learns to see through the damage.
+            with torch.no_grad(), autocast():
+                guide_maps = guide.forward_map(_pixels(crops))
+                guide_features = guide.forward_head(guide_maps).float()
+            standard = F.batch_norm(guide_maps.float(), None, None, training=True)
+            losses["guide map"] = 4 * F.smooth_l1_loss(self.map_head(maps).float(), standard)
+            losses["guide embedding"] = embedding_loss(features, guide_features)
+        return losses
+
+    def validate(self) -> dict[str, float]:
+        """Return the mean cosine to SigLIP's centred embedding of each clip's first picture."""
+        resizer = Resizer(self.stage.net.picture_size)
+        pictures = [resizer.from_array(self.pictures[s][0], "rgb") for s in self.held_out]
+        features = torch.cat([self.backbone(batch) for batch in _pixels(pictures).split(16)])
+        targets = _unit(np.stack([self.embeddings[sample][0] for sample in self.held_out]))
+        return {"score": F.cosine_similarity(features, targets - self.centre).mean().item()}
+
+
+def _initial_backbone(stage: BackboneStage) -> Backbone:
+    """Start from nothing, from a checkpoint, or from timm's weights named as "timm/..."."""
+    backbone = Backbone(stage.net)
+    if stage.net.pooling == "depthwise" and stage.crop_size != stage.net.picture_size:
+        raise EdgecapError("depthwise pooling fixes the size: set crop_size to picture_size")
+    try:
+        if (
+            stage.init
+            and stage.init.startswith("timm/")
+            and isinstance(backbone.trunk, MobileNetV3)
+        ):
+            backbone.trunk.load_pretrained(stage.init)
+        elif stage.init:
+            backbone.load_state_dict(load_backbone(stage.init).state_dict())
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise EdgecapError(f"cannot start this backbone from {stage.init}: {cause}") from error
+    return backbone
+
+
+def _cache_pictures(samples: Sequence[Sample], stage: BackboneStage, folder: Path) -> ArrayCache:
+    cache = ArrayCache(folder, f"pictures-{stage.stored_size}-{stage.sampled_frames}")
+    resizer = Resizer(stage.stored_size)
+    missing = [sample for sample in samples if sample not in cache]
+    for sample, pictures in readable(
+        missing, lambda s: read_pictures(s, stage.sampled_frames, resizer), "pictures"
+    ):
+        cache.put(sample, pictures)
+    return cache
+
+
+def _word_targets(
+    samples: Sequence[Sample],
+) -> tuple[dict[Sample, tuple[list[int], list[float]]], int]:
+    """Return each photograph's content words with their shares, and how many words there are.
+
+    Clips of several frames are left out: their captions need not describe any one frame.
+    """
+    counts = {
+        sample: Counter(content_words(" ".join(sample.captions)))
+        for sample in samples
+        if len(sample.files) == 1
+    }
+    common = Counter(word for words in counts.values() for word in words).most_common(
+        _PREDICTED_WORDS
+    )
+    ids = {word: index for index, (word, _) in enumerate(common)}
+    rarity = {word: count**-0.25 for word, count in common}
+    targets = {}
+    for sample, words in counts.items():
+        if weights := {ids[w]: n * rarity[w] for w, n in words.items() if w in ids}:
+            total = sum(weights.values())
+            targets[sample] = list(weights), [weight / total for weight in weights.values()]
+    return targets, len(ids)
+
+
+def _pixels(pictures: Sequence[Pixels]) -> Tensor:
+    return torch.from_numpy(np.stack(pictures)).to(current_device())
+
+
+def _unit(vectors: Array) -> Tensor:
+    return F.normalize(torch.from_numpy(vectors).to(current_device(), torch.float32), dim=1)

@@ -1,0 +1,111 @@
+"""Train a captioner on human captions: the `teacher` and `student` modes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from edgecap.runtime.timing import StageTimer
+from edgecap.training.checkpoint import Checkpoint
+from edgecap.training.confidence import fit_confidence, is_supported
+from edgecap.training.config import CaptionerStage, RunConfig
+from edgecap.training.data.batches import feature_batch, text_inputs, token_batch
+from edgecap.training.data.features import load_features
+from edgecap.training.data.mixture import Mixture, Row
+from edgecap.training.findable import findable
+from edgecap.training.initial import initial_model
+from edgecap.training.loop import Task
+from edgecap.training.metrics import cider
+from edgecap.training.networks.univl import Memory
+
+
+class CaptionTask(Task):
+    """Cross-entropy on the next word. The other captioner modes build on this one."""
+
+    def __init__(
+        self, config: RunConfig, stage: CaptionerStage, model: Checkpoint | None = None
+    ) -> None:
+        super().__init__()
+        self.stage = stage
+        train = Mixture.read(stage.train or config.train, "train")
+        held_out = Mixture.read(config.validation, "validation")
+        self.checkpoint = model or _initial_model(stage, train)
+        self.net = self.checkpoint.captioner()
+
+        frames, minutes = self.net.config.frames, config.embedding_minutes
+        self.held_out_features = load_features(
+            held_out.samples(), self.checkpoint, frames, config.cache
+        )
+        self.held_out = held_out.only(
+            lambda row: row[1] in self.held_out_features and bool(row[1].captions)
+        )
+        self.features = load_features(
+            train.samples(), self.checkpoint, stage.sampled_frames or frames, config.cache, minutes
+        )
+        self.data = train.only(
+            lambda row: (
+                row[1] in self.features and (bool(row[1].captions) or not self.needs_captions(row))
+            )
+        )
+
+    def needs_captions(self, row: Row) -> bool:
+        """Return whether a row is of use only with captions of its own."""
+        return True
+
+    def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
+        text = token_batch(self.net, text_inputs(self.net.config, rows))
+        memory = self.net.encode(text, self.video(rows, rng))[2]
+        tokens = token_batch(self.net, self.captions(rows, rng))
+        return {"caption": self.caption_loss(tokens, memory)[0]}
+
+    def video(self, rows: Sequence[Row], rng: np.random.Generator) -> Tensor:
+        """Return the rows' features, with this step's choice of frames and noise."""
+        clips = [self.features[sample] for _, sample in rows]
+        return feature_batch(clips, self.net.config.frames, rng, self.stage.feature_noise)
+
+    def captions(self, rows: Sequence[Row], rng: np.random.Generator) -> list[str]:
+        """Return one caption for each row."""
+        return [sample.captions[rng.integers(len(sample.captions))] for _, sample in rows]
+
+    def caption_loss(self, tokens: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Return the loss, and the logits (real words, vocabulary) that it came from."""
+        targets = tokens[:, 1:]
+        real = targets != self.net.vocabulary.pad
+        logits = self.net.logits(self.net.decode(tokens[:, :-1], memory)[real]).float()
+        return F.cross_entropy(
+            logits, targets[real], label_smoothing=self.stage.label_smoothing
+        ), logits
+
+    def validate(self) -> dict[str, float]:
+        """Caption the validation sets with the device's search, and calibrate the confidence.
+
+        The score is the mean of CIDEr and findable, over the sets by their weights.
+        """
+        pipeline = self.checkpoint.pipeline()
+        figures: dict[str, float] = defaultdict(float)
+        evidence, supported = [], []
+        for share, (_, samples) in zip(self.held_out.shares(), self.held_out.parts, strict=True):
+            texts = []
+            for sample in samples:
+                features = self.held_out_features[sample].astype(np.float32)
+                transcript = sample.transcript if self.net.config.transcripts else ""
+                sentence = pipeline.describe(features, StageTimer(), transcript)
+                texts.append(sentence.text)
+                evidence.append(sentence.mean_log_probability)
+                supported.append(is_supported(sentence.text, sample.captions))
+            references = [sample.captions for sample in samples]
+            figures["cider"] += share * cider(texts, references)
+            figures["findable"] += share * findable(texts, references)
+        self.checkpoint.confidence = fit_confidence(evidence, supported)
+        return {"score": (figures["cider"] + figures["findable"]) / 2, **figures}
+
+
+def _initial_model(stage: CaptionerStage, train: Mixture) -> Checkpoint:
+    samples = list(dict.fromkeys(train.samples()))
+    texts = [caption for sample in samples for caption in sample.captions]
+    if stage.net.transcripts:
+        texts += [sample.transcript for sample in samples]
+    prompts = " ".join([stage.net.prompt, *(data.prompt or "" for data, _ in train.parts)])
+    return initial_model(stage, texts, prompts)

@@ -1,0 +1,139 @@
+"""Train a student on captions and on a teacher's states, attention and output."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from edgecap.errors import EdgecapError
+from edgecap.training.checkpoint import load_checkpoint
+from edgecap.training.config import RunConfig
+from edgecap.training.data.batches import feature_batch, text_inputs, token_batch
+from edgecap.training.data.features import load_features
+from edgecap.training.data.mixture import Row
+from edgecap.training.data.samples import Sample
+from edgecap.training.hardware import autocast, current_device
+from edgecap.training.losses import attention_loss, masked_mse, merge_logits, soft_cross_entropy
+from edgecap.training.pruning import id_map
+from edgecap.training.rollout import sample_captions, spell
+from edgecap.training.tasks.caption import CaptionTask
+
+_LABELS_A_SAMPLE = 2
+_LABEL_TEMPERATURE = 0.5  # fluent, yet not always the one safest sentence
+_LABEL_BATCH = 128
+
+
+class DistillTask(CaptionTask):
+    """The caption loss plus five from the teacher, on the rows whose features the teacher has."""
+
+    def __init__(self, config: RunConfig) -> None:
+        super().__init__(config, config.student)
+        self.settings = settings = config.distill
+        # Held in a checkpoint, the teacher is neither trained nor saved with the task.
+        self.teacher = load_checkpoint(settings.teacher or config.best("teacher"))
+        teacher = self.teacher.captioner().to(current_device())
+        for name in ("frames", "max_words", "transcripts"):
+            if getattr(teacher.config, name) != getattr(self.net.config, name):
+                raise EdgecapError(f"the teacher and the student must have the same {name}")
+        text_depth, video_depth, _, decoder_depth = teacher.config.depths
+        self.text_layer = _layer_index("text_layer", settings.text_layer, text_depth)
+        self.video_layer = _layer_index("video_layer", settings.video_layer, video_depth)
+        self.decoder_depth = 1 + _layer_index(
+            "decoder_layer", settings.decoder_layer, decoder_depth
+        )
+        self.student_ids = id_map(teacher.vocabulary, self.net.vocabulary).to(current_device())
+
+        # A narrower student is compared through learned projections, as in TinyBERT.
+        widths = self.net.config.width, teacher.config.width
+        adapter = nn.Identity if widths[0] == widths[1] else nn.Linear
+        self.text_adapter, self.video_adapter = adapter(*widths), adapter(*widths)
+
+        self.teacher_features = load_features(
+            self.data.samples(),
+            self.teacher,
+            teacher.config.frames,
+            config.cache,
+            config.embedding_minutes,
+        )
+        self.labels = self._write_labels()
+
+    def needs_captions(self, row: Row) -> bool:
+        return not row[0].teacher_labels
+
+    def captions(self, rows: Sequence[Row], rng: np.random.Generator) -> list[str]:
+        choices = [self.labels[row] if row[0].teacher_labels else row[1].captions for row in rows]
+        return [captions[rng.integers(len(captions))] for captions in choices]
+
+    def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
+        teacher, weights = self.teacher.captioner(), self.settings
+        # Both read the teacher's tokens, so their positions line up even after pruning.
+        text = token_batch(teacher, text_inputs(self.net.config, rows))
+        tokens = token_batch(teacher, self.captions(rows, rng))
+        words, video, memory = self.net.encode(self.student_ids[text], self.video(rows, rng))
+        loss, logits = self.caption_loss(self.student_ids[tokens], memory)
+        losses = {"caption": loss}
+
+        if at := [i for i, (_, sample) in enumerate(rows) if sample in self.teacher_features]:
+            real = tokens[:, 1:] != teacher.vocabulary.pad
+            with torch.no_grad():
+                features = self._teacher_video([rows[i][1] for i in at])
+                guide_words, guide_video, guide_memory = teacher.encode(text[at], features)
+                states = teacher.decode(tokens[at, :-1], guide_memory, self.decoder_depth)
+                guide_logits = merge_logits(
+                    teacher.logits(states[real[at]]),
+                    self.student_ids,
+                    len(self.net.vocabulary),
+                    weights.temperature,
+                )
+            guided = torch.zeros_like(real)
+            guided[at] = True
+            keep = text[at] != teacher.vocabulary.pad
+            text_states = self.text_adapter(words.output[at])
+            video_states = self.video_adapter(video.output[at])
+            text_layer, video_layer = self.text_layer, self.video_layer
+            losses |= {
+                "text_states": masked_mse(
+                    text_states, guide_words.states[text_layer], keep[..., None]
+                ),
+                "text_attention": attention_loss(
+                    words.scores[-1][at], guide_words.scores[text_layer], keep
+                ),
+                "video_states": masked_mse(video_states, guide_video.states[video_layer]),
+                "video_attention": attention_loss(
+                    video.scores[-1][at], guide_video.scores[video_layer]
+                ),
+                "decoder_output": soft_cross_entropy(
+                    logits[guided[real]], guide_logits, weights.temperature
+                ),
+            }
+        return {name: getattr(weights, name) * value for name, value in losses.items()}
+
+    def _teacher_video(self, samples: Sequence[Sample]) -> Tensor:
+        return feature_batch([self.teacher_features[s] for s in samples], self.net.config.frames)
+
+    @torch.no_grad()
+    def _write_labels(self) -> dict[Row, list[str]]:
+        """Have the teacher caption the sets that ask for it, dropping samples it cannot see."""
+        self.data = self.data.only(
+            lambda row: self.needs_captions(row) or row[1] in self.teacher_features
+        )
+        teacher = self.teacher.captioner()
+        rows = [row for row in self.data.rows() if row[0].teacher_labels]
+        labels = {}
+        for start in tqdm(range(0, len(rows), _LABEL_BATCH), "labels", delay=1, mininterval=1):
+            batch = rows[start : start + _LABEL_BATCH]
+            text = token_batch(teacher, text_inputs(self.net.config, batch))
+            with autocast():
+                memory = teacher.encode(text, self._teacher_video([s for _, s in batch]))[2]
+                tokens = sample_captions(teacher, memory, _LABELS_A_SAMPLE, _LABEL_TEMPERATURE)
+            for row, own in zip(batch, tokens.split(_LABELS_A_SAMPLE), strict=True):
+                labels[row] = spell(teacher, own)
+        return labels
+
+
+def _layer_index(name: str, layer: int, depth: int) -> int:
+    if not 1 <= abs(layer) <= depth:
+        raise EdgecapError(f"distill.{name} is {layer}, but the teacher has {depth} such layers")
+    return layer - 1 if layer > 0 else depth + layer

@@ -2,14 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-import av
-from av.container import InputContainer
-
-from edgecap.errors import EdgecapError, EmptyFileError
+from edgecap.errors import EdgecapError
+from edgecap.runtime.media import MAX_PIXELS, Source, open_file
 from edgecap.runtime.pictures import Frame, Resizer
 from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
@@ -22,36 +18,22 @@ class Clip:
     frames: list[Frame]
     start: float  # seconds
     end: float
-
-
-@contextmanager
-def open_file(path: Path) -> Iterator[InputContainer]:
-    """Open a local file that has a picture, turning FFmpeg's errors into ours."""
-    try:
-        if path.is_dir():
-            raise EdgecapError(f"{path}: is a folder, not a video or photo")
-        if path.stat().st_size == 0:
-            raise EmptyFileError(f"{path}: the file is empty")
-        # An absolute path keeps a name with a colon from being read as a protocol.
-        with av.open(str(path.absolute()), metadata_errors="replace") as container:
-            if not container.streams.video:
-                raise EdgecapError(f"{path}: the file has no video stream")
-            yield container
-    except OSError as error:
-        raise EdgecapError(f"{path}: {error.strerror}") from error
-    except av.FFmpegError as error:
-        raise EdgecapError(f"{path}: not a video or photo that can be read") from error
+    partial: bool = False  # the file is cut short or damaged
 
 
 def sample_clip(
-    path: Path,
+    source: Source,
     count: int,
     resizer: Resizer,
     timer: StageTimer,
     span: tuple[float, float] | None = None,
+    *,
+    fps: float | None = None,
+    threads: int = 1,
+    max_pixels: int = MAX_PIXELS,
 ) -> Clip:
     """Return up to `count` distinct frames spread over the file, or over `span` seconds of it."""
-    with open_file(path) as container:
+    with open_file(source) as container:
         stream = container.streams.video[0]
         packets = [packet for packet in container.demux(stream) if packet.size]
         for index, packet in enumerate(packets):
@@ -67,7 +49,7 @@ def sample_clip(
             if packet.pts in wanted:
                 needed.update(range(keys[bisect_right(keys, index) - 1], index + 1))
         frames = []
-        stream.codec_context.thread_count = 1
+        stream.codec_context.thread_count = threads
         for needed_packet in [*(packets[index] for index in sorted(needed)), None]:
             for frame in stream.decode(needed_packet):
                 if frame.pts in wanted:
@@ -75,7 +57,41 @@ def sample_clip(
                     frames.append(Frame(resizer.from_frame(frame), (frame.pts - stamps[0]) * tick))
                     timer.lap("preprocess")
         if not frames:
-            raise EdgecapError(f"{path}: no frame could be decoded")
+            raise EdgecapError(f"{source}: no frame could be decoded")
         length = (stamps[-1] - stamps[0] + (packets[-1].duration or 0)) * tick * (len(stamps) > 1)
     timer.lap("decode")
     return Clip(frames, *(span or (0.0, length)))
+
+
+class FrameReader:
+    """Yields a frame about every `interval` seconds, in constant memory.
+
+    `end` (seconds) and `partial` describe the file once iteration has finished.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        interval: float,
+        resizer: Resizer,
+        timer: StageTimer,
+        *,
+        fps: float | None = None,
+        threads: int = 1,
+    ) -> None:
+        self._source, self._interval, self._resizer, self._timer = source, interval, resizer, timer
+        self.end, self.partial = 0.0, False
+
+    def __iter__(self) -> Iterator[Frame]:
+        with open_file(self._source) as container:
+            stream = container.streams.video[0]
+            rate, due = float(stream.guessed_rate or 25), 0.0
+            for index, frame in enumerate(container.decode(stream)):
+                time = index / rate
+                self.end = (index + 1) / rate if index else 0.0
+                if time >= due:
+                    due += self._interval
+                    self._timer.lap("decode")
+                    pixels = self._resizer.from_frame(frame)
+                    self._timer.lap("preprocess")
+                    yield Frame(pixels, time)

@@ -1,0 +1,163 @@
+"""A camera's captions on an MQTT broker, as a sensor that Home Assistant discovers."""
+
+import hashlib
+import json
+import logging
+import re
+import socket
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from edgecap.errors import EdgecapError
+
+try:
+    from paho.mqtt.client import Client
+    from paho.mqtt.enums import CallbackAPIVersion
+except ModuleNotFoundError as error:
+    raise EdgecapError("MQTT needs paho-mqtt; reinstall edgecap with its [serve] extra") from error
+
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_KEEPALIVE_SECONDS = 20  # the broker reports a silent client offline after 1.5 times this
+_PATIENCE_SECONDS = 15
+_LONGEST_RETRY_SECONDS = 5
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Broker:
+    """The parts of mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT][/NAME]."""
+
+    host: str
+    port: int
+    tls: bool
+    name: str
+    user: str | None
+    password: str | None = field(repr=False)
+
+    @classmethod
+    def parse(cls, url: str) -> "Broker":
+        """Read a URL. The error never quotes it: a malformed one may hide a password anywhere."""
+        with suppress(ValueError):
+            parts = urlsplit(url.strip())
+            name = parts.path.strip("/")
+            sound = re.fullmatch(r"[\w-]{0,64}", name, re.ASCII) and not re.search("[?#]", url)
+            if parts.scheme in _PORTS and parts.hostname and sound:
+                user, password = (
+                    part and unquote(part) for part in (parts.username, parts.password)
+                )
+                port = parts.port or _PORTS[parts.scheme]
+                return cls(parts.hostname, port, parts.scheme == "mqtts", name, user, password)
+        raise EdgecapError(
+            "give the broker as mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/NAME], with only letters,"
+            " digits, _ and - in NAME, and any / ? # in PASSWORD written as %2F %3F %23"
+        )
+
+    def __str__(self) -> str:
+        return f"MQTT broker {self.host}:{self.port}"
+
+
+class Publisher:
+    """A context manager that keeps a broker up to date with one camera.
+
+    Entering fails if the broker cannot be joined; after that it reconnects for ever. No call waits
+    for the network and nothing is queued: a broker that returns gets the latest of each topic.
+
+    Args:
+        url: The broker, with the sensor's name as its path.
+        source: The camera, without any password. It names the sensor when the URL does not.
+    """
+
+    def __init__(self, url: str, source: str) -> None:
+        self._broker = broker = Broker.parse(url)
+        camera = hashlib.sha256(ascii((socket.gethostname(), source)).encode()).hexdigest()
+        name = broker.name or f"camera_{camera[:6]}"
+        identity = f"edgecap_{name}"
+        self.topic = f"edgecap/{name}/caption"
+        self._availability = f"edgecap/{name}/availability"
+        discovery = {
+            "name": "Caption",
+            "unique_id": identity,
+            "icon": "mdi:closed-caption",
+            "state_topic": self.topic,
+            "value_template": "{{ value_json.text[:255] }}",  # the most that a state can hold
+            "json_attributes_topic": self.topic,
+            "availability_topic": self._availability,
+            "device": {"identifiers": [identity], "name": f"edgecap {name}"},
+        }
+        self._retained = {
+            f"homeassistant/sensor/{identity}/config": json.dumps(discovery),
+            self._availability: "online",
+        }
+        self._lock = threading.Lock()  # keeps a resent value from overtaking a newer one
+        self._first_answer: Future[Any] = Future()
+        # A fixed client id makes the broker drop a dead predecessor's session at once. Otherwise
+        # its last will would arrive after our "online".
+        self._client = client = Client(CallbackAPIVersion.VERSION2, client_id=identity)
+        client.username_pw_set(broker.user, broker.password)
+        if broker.tls:
+            client.tls_set()
+        client.will_set(self._availability, "offline", retain=True)
+        client.reconnect_delay_set(max_delay=_LONGEST_RETRY_SECONDS)
+        client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
+        self._joined = False
+
+    def __enter__(self) -> "Publisher":
+        broker = self._broker
+        try:
+            self._client.connect(broker.host, broker.port, _KEEPALIVE_SECONDS)
+        except (OSError, UnicodeError) as error:
+            raise EdgecapError(f"cannot reach the {broker}: {error}") from error
+        self._client.loop_start()
+        if not wait([self._first_answer], _PATIENCE_SECONDS).done:
+            self._close()
+            raise EdgecapError(f"the {broker} does not answer; check the port and the scheme")
+        if (answer := self._first_answer.result()).is_failure:
+            self._close()
+            raise EdgecapError(f"the {broker} says '{answer}'; check the user and the password")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.set_available(False)  # a clean disconnection cancels the last will
+        self._close()
+
+    def publish(self, caption: Mapping[str, object]) -> None:
+        """Send a caption in its JSON form."""
+        self._retain(self.topic, json.dumps(caption))
+
+    def set_available(self, available: bool) -> None:
+        """Say whether the camera is delivering pictures."""
+        self._retain(self._availability, "online" if available else "offline")
+
+    def _retain(self, topic: str, payload: str) -> None:
+        with self._lock:
+            if self._retained.get(topic) != payload:
+                self._retained[topic] = payload
+                if self._joined:
+                    self._client.publish(topic, payload, retain=True)
+
+    def _close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _on_connect(self, client: Client, _data: Any, _flags: Any, answer: Any, _: Any) -> None:
+        if not answer.is_failure:
+            _log.info("publishing to %s on the %s", self.topic, self._broker)
+            with self._lock:
+                self._joined = True
+                for topic, payload in self._retained.items():
+                    client.publish(topic, payload, retain=True)
+        elif self._first_answer.done():
+            _log.warning("the %s says '%s'; trying again", self._broker, answer)
+        if not self._first_answer.done():
+            self._first_answer.set_result(answer)
+
+    def _on_disconnect(self, _client: Client, _data: Any, _flags: Any, why: Any, _: Any) -> None:
+        if self._joined and why.is_failure:
+            _log.warning("lost the %s; reconnecting", self._broker)
+        self._joined = False

@@ -20,8 +20,9 @@ from edgecap.training.networks.univl import NetConfig
 from edgecap.training.settings import Settings, explain
 
 PRESETS = Path(__file__).parent / "presets"
+DEFAULT_CACHE = Path("~/.cache/edgecap")
 
-Mode = Literal["teacher", "student", "distill", "reward", "backbone"]
+Mode = Literal["pretrain", "teacher", "student", "distill", "reward", "backbone"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -29,6 +30,9 @@ class DataSet(Settings):
     """An annotation file, or a part of one."""
 
     path: Path
+    media: Path | None = None  # where the footage is; by default, the file's own folder
+    split: str | tuple[str, ...] = ()  # needed when the file holds several
+    clips: Path | None = None  # keep only the clips that this file names, one a line
     sources: tuple[str, ...] = ()  # keep only the samples with one of these `source` values
     weight: PositiveFloat | None = None  # share of each batch; by default, the set's size
     prompt: str | None = None  # text input that marks the set's style; by default, the model's
@@ -63,9 +67,20 @@ class CaptionerStage(Stage):
     backbone: str | None = None  # a checkpoint or a built-in model
     image_teacher: str | None = None  # a SigLIP model, by Hugging Face name or folder
     sampled_frames: PositiveInt | None = None  # kept for each clip; by default, `net.frames`
+    bert: str | None = None  # gives the vocabulary and text encoder; a Hugging Face name or folder
+    new_words: PositiveInt | None = None  # add to `init` the words that the data uses this often
     pruning_rate: Annotated[float, Field(ge=0, lt=1)] = 0.0  # share of the vocabulary to delete
     label_smoothing: Share = 0.0
     feature_noise: NonNegativeFloat = 0.0  # as a share of each feature vector's deviation
+
+
+class PretrainStage(CaptionerStage):
+    """UniVL's pretraining on clips and the text that goes with them."""
+
+    joint_only: bool = False  # UniVL's first stage
+    masked: Share = 0.15  # of tokens, and of frames
+    blanked: Share = 0.15  # share of samples whose text is hidden whole
+    rivals: PositiveInt = 15  # wrong clips that the alignment loss tries for each text
 
 
 class DistillSettings(Settings):
@@ -112,12 +127,13 @@ class RunConfig(Settings):
     """A whole config file. Relative paths start from the working directory."""
 
     out: Path  # each mode writes to a folder of its own name in here
-    cache: Path = Path("~/.cache/edgecap")
+    cache: Path = DEFAULT_CACHE
     seed: NonNegativeInt = 0
     embedding_minutes: NonNegativeFloat | None = None  # time allowed for new SigLIP embeddings
     train: tuple[DataSet, ...] = ()
     validation: tuple[DataSet, ...] = ()
     backbone: BackboneStage = BackboneStage()
+    pretrain: PretrainStage = PretrainStage()
     teacher: CaptionerStage = CaptionerStage()
     student: CaptionerStage = CaptionerStage()
     distill: DistillSettings = DistillSettings()
@@ -141,7 +157,7 @@ def read_config(name: str, overrides: Sequence[str] = ()) -> RunConfig:
         return RunConfig.model_validate(table)
     except ValidationError as error:
         raise EdgecapError(f"{name}: {explain(error)}") from error
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         raise EdgecapError(f"{name}: {error}") from error
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from edgecap.runtime.arrays import Array
 from edgecap.runtime.sampling import fit_length
+from edgecap.runtime.vocabulary import Vocabulary
 from edgecap.training.data.mixture import Row
 from edgecap.training.hardware import current_device
 from edgecap.training.networks.univl import CaptionNet, NetConfig
@@ -15,9 +16,14 @@ from edgecap.training.networks.univl import CaptionNet, NetConfig
 
 def token_batch(net: CaptionNet, texts: Sequence[str]) -> Tensor:
     """Return ids (texts, longest): each text between start and end tokens, then padding."""
-    rows = [net.vocabulary.encode_sentence(text, net.config.max_words) for text in texts]
+    return pad_tokens(net.vocabulary, texts, net.config.max_words)
+
+
+def pad_tokens(vocabulary: Vocabulary, texts: Sequence[str], max_words: int) -> Tensor:
+    """Do as `token_batch` with a vocabulary that no network has."""
+    rows = [vocabulary.encode_sentence(text, max_words) for text in texts]
     longest = max(map(len, rows))
-    padded = [row + [net.vocabulary.pad] * (longest - len(row)) for row in rows]
+    padded = [row + [vocabulary.pad] * (longest - len(row)) for row in rows]
     return torch.tensor(padded, device=current_device())
 
 

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +18,19 @@ class ArrayCache:
     """One SQLite file of arrays made in one way. A sample whose files change is a new sample."""
 
     def __init__(self, folder: Path, kind: str) -> None:
-        folder = folder.expanduser()
-        folder.mkdir(parents=True, exist_ok=True)
-        self._database = sqlite3.connect(
-            folder / f"{kind}.sqlite", timeout=600, isolation_level=None
-        )
-        self._database.executescript(
-            """PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-            CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, npy BLOB)"""
-        )
+        self._path = folder.expanduser() / f"{kind}.sqlite"
+        with self._explained():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self._path, timeout=600, isolation_level=None)
+            self._database.executescript(
+                """PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+                CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, npy BLOB)"""
+            )
 
     def __contains__(self, sample: Sample) -> bool:
         query = "SELECT 1 FROM arrays WHERE key = ?"
-        return self._database.execute(query, [_key(sample)]).fetchone() is not None
+        with self._explained():
+            return self._database.execute(query, [_key(sample)]).fetchone() is not None
 
     def __getitem__(self, sample: Sample) -> Array:
         if (array := self.get(sample)) is None:
@@ -38,7 +40,8 @@ class ArrayCache:
     def get(self, sample: Sample) -> Array | None:
         """Return the array stored for `sample`, if there is one."""
         query = "SELECT npy FROM arrays WHERE key = ?"
-        row = self._database.execute(query, [_key(sample)]).fetchone()
+        with self._explained():
+            row = self._database.execute(query, [_key(sample)]).fetchone()
         return np.load(io.BytesIO(row[0])) if row else None
 
     def put(self, sample: Sample, array: Array) -> None:
@@ -46,7 +49,17 @@ class ArrayCache:
         npy = io.BytesIO()
         np.save(npy, array)
         query = "INSERT OR REPLACE INTO arrays VALUES (?, ?)"
-        self._database.execute(query, [_key(sample), npy.getbuffer()])
+        with self._explained():
+            self._database.execute(query, [_key(sample), npy.getbuffer()])
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.DatabaseError) as error:
+            raise EdgecapError(
+                f"cannot use the cache {self._path} ({error}); delete it, or set cache elsewhere"
+            ) from error
 
 
 def _key(sample: Sample) -> str:
@@ -55,6 +68,8 @@ def _key(sample: Sample) -> str:
         try:
             status = path.stat()
         except OSError:
-            return ""  # never stored: reading the sample will say what is wrong with it
-        digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
+            facts: tuple[object, ...] = (str(path),)  # reading it will say what is wrong
+        else:
+            facts = (str(path), status.st_size, status.st_mtime_ns)
+        digest.update(repr(facts).encode())
     return digest.hexdigest()

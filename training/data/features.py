@@ -40,9 +40,9 @@ def load_features(
 
     An image teacher is slow, so it stops after `embedding_minutes` and later samples go without.
     """
-    arrays = [sample for sample in samples if sample.files[0].suffix.lower() == ".npy"]
-    features = dict(readable(arrays, _read_array, "features"))
-    footage = list(dict.fromkeys(s for s in samples if s.files[0].suffix.lower() != ".npy"))
+    arrays = [sample for sample in samples if is_array(sample)]
+    features = dict(readable(arrays, read_array, "features"))
+    footage = list(dict.fromkeys(s for s in samples if not is_array(s)))
     if footage:
         extractor = _Extractor(model)
         cache = ArrayCache(cache_folder, f"features-{extractor.identity}-{count}")
@@ -57,11 +57,17 @@ def load_features(
         features |= {s: found for s in footage if (found := cache.get(s)) is not None}
         logger.info("%d of %d samples have features", len(features), len({*samples}))
     if model.net:
-        _check_width(features, model.net.config.feature_width)
+        check_width(features, model.net.config.feature_width)
     return features
 
 
-def _check_width(features: Features, width: int) -> None:
+def is_array(sample: Sample) -> bool:
+    """Return whether a sample brings its features, rather than footage."""
+    return sample.files[0].suffix.lower() == ".npy"
+
+
+def check_width(features: Features, width: int) -> None:
+    """Refuse features that were made for another model."""
     for sample, array in features.items():
         if array.shape[1] != width:
             raise EdgecapError(
@@ -70,16 +76,18 @@ def _check_width(features: Features, width: int) -> None:
             )
 
 
-def _read_array(sample: Sample) -> Array:
+def read_array(sample: Sample) -> Array:
     """Read a (rows, width) array. A span counts one row a second, as UniVL's features do."""
     path = sample.files[0]
     try:
         array = np.atleast_2d(np.load(path, mmap_mode="r", allow_pickle=False))
         if sample.span:
-            array = array[int(sample.span[0]) : int(sample.span[1]) + 1]
+            array = array[max(0, int(sample.span[0])) : int(sample.span[1]) + 1]
         rows = np.array(array, np.float32)
-    except (EOFError, OSError, ValueError) as error:
-        raise EdgecapError(f"{path}: not an array of numbers ({error})") from error
+    except OSError as error:
+        raise EdgecapError(f"{path}: {error.strerror}") from error
+    except (EOFError, TypeError, ValueError) as error:
+        raise EdgecapError(f"{path}: not a plain array of numbers") from error
     if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
         raise EdgecapError(f"{path}: expected finite (frames, width) features, not {rows.shape}")
     return rows

@@ -1,13 +1,30 @@
-"""One clip with its captions, and the JSONL manifest that lists them."""
+"""One clip with its captions, from an annotation file of any format."""
 
-import json
-from collections.abc import Iterator
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgecap.errors import EdgecapError
+from edgecap.runtime.folders import MEDIA_SUFFIXES
 from edgecap.runtime.sampling import spread
 from edgecap.training.config import DataSet
+from edgecap.training.data.public import read_public
+from edgecap.training.data.tables import Entry, has_words, read_manifest, read_table, read_text
+
+_READERS = {
+    ".jsonl": read_manifest,
+    ".ndjson": read_manifest,
+    ".json": read_public,
+    ".csv": read_table,
+    ".tsv": read_table,
+    ".txt": read_table,
+}
+_SUFFIXES = MEDIA_SUFFIXES | {".npy"}
+
+_Span = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -22,20 +39,92 @@ class Sample:
 
 
 def read_samples(data: DataSet) -> list[Sample]:
-    """Return the samples that `data` selects."""
-    samples = [s for s in _read_manifest(data.path) if not data.sources or s.source in data.sources]
-    if not samples:
-        raise EdgecapError(f"{data.path}: no samples to use")
-    return [samples[index] for index in spread(len(samples), data.limit or len(samples))]
+    """Return the samples that `data` selects. Rows about the same clip become one sample."""
+    entries = _select(data)
+    captions: dict[tuple[tuple[str, ...], _Span, str, str], list[str]] = defaultdict(list)
+    for entry in entries:
+        clip = tuple(entry.names), entry.span, entry.transcript, entry.source
+        captions[clip] += filter(has_words, entry.captions)
+
+    root = (data.media or data.path.parent).expanduser().absolute()
+    if not root.is_dir():
+        raise EdgecapError(f"{root}: the media folder does not exist")
+    found = _find({entry.names[0] for entry in entries}, root) if entries[0].by_id else {}
+    clips, samples = list(captions), []
+    for index in spread(len(clips), data.limit or len(clips)):
+        names, span, transcript, source = clip = clips[index]
+        # A missing file keeps its place, to be counted among the unreadable.
+        files = tuple(found.get(name) or root / name for name in names)
+        if len(files) == 1 and files[0].suffix.lower() not in _SUFFIXES and files[0].is_dir():
+            if span:
+                raise EdgecapError(f"{files[0]}: frames have no clock; give a video or features")
+            files = _frames(files[0]) or files
+        samples.append(Sample(files, tuple(captions[clip]), span, transcript, source))
+    return samples
 
 
-def _read_manifest(path: Path) -> Iterator[Sample]:
-    root = path.absolute().parent
-    for line in path.read_text(encoding="utf-8-sig").splitlines():
-        row = json.loads(line)
-        files = row.get("frames") or [row["video"]]
-        yield Sample(
-            tuple(root / name for name in files),
-            tuple(row.get("captions", ())),
-            source=row.get("source", ""),
+def _select(data: DataSet) -> list[Entry]:
+    path = data.path.expanduser()
+    if (read := _READERS.get(path.suffix.lower())) is None:
+        raise EdgecapError(
+            f"{path}: annotations are read from {', '.join(_READERS)} files, and never from pickles"
         )
+    entries = list(read(path))
+    if not entries:
+        raise EdgecapError(f"{path}: the file lists no clips")
+    splits = {entry.split for entry in entries}
+    if len(splits) > 1 and not (data.split or data.clips):
+        # Reading them all would quietly train on the test clips.
+        raise EdgecapError(f"{path}: choose a split among {_listed(splits)}")
+    wanted = (data.split,) if isinstance(data.split, str) else data.split
+    for field, values in (("split", wanted), ("source", data.sources)):
+        if values:
+            present = {getattr(entry, field) for entry in entries}
+            entries = [entry for entry in entries if getattr(entry, field) in values]
+            # Every split must exist, but a list of sources may serve several files.
+            if not entries or (field == "split" and not present >= set(values)):
+                absent = _listed(set(values) - present)
+                raise EdgecapError(f"{path}: no {field} {absent}; it has {_listed(present)}")
+    if data.clips:
+        listed = {line.strip() for line in read_text(data.clips.expanduser()).splitlines()}
+        entries = [entry for entry in entries if entry.names[0] in listed]
+        if not entries:
+            raise EdgecapError(f"{data.clips}: none of these clips is in {path}")
+    return entries
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(filter(None, names))) or "none"
+
+
+def _find(clips: Collection[str], root: Path) -> dict[str, Path]:
+    """Return the video, picture, array or folder of frames below `root` named after each clip."""
+    # ActivityNet's names start with "v_", and downloaded files often do not.
+    spellings = {name: clip for clip in clips for name in (clip.removeprefix("v_"), clip)}
+    found: dict[str, Path] = {}
+    for folder, children, files in os.walk(root, followlinks=True):
+        parts = map(os.path.splitext, files)
+        named = [(stem, stem + suffix) for stem, suffix in parts if suffix.lower() in _SUFFIXES]
+        for stem, name in [*named, *zip(children, children, strict=True)]:
+            if stem in spellings:
+                path = Path(folder, name)
+                if not (other := found.setdefault(spellings[stem], path)).samefile(path):
+                    raise EdgecapError(
+                        f"{other} and {path} are the same clip; set media to a folder with one"
+                    )
+        children[:] = sorted(c for c in children if c not in spellings and not c.startswith("."))
+    if not found:
+        raise EdgecapError(
+            f"{root} holds no clip named like {min(clips)}; set media to the footage's folder"
+        )
+    return found
+
+
+def _frames(folder: Path) -> tuple[Path, ...]:
+    """Return a folder's pictures in the order of their numbers: 2.jpg comes before 10.jpg."""
+
+    def order(path: Path) -> Sequence[str | int]:
+        return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", path.name))]
+
+    pictures = (p for p in folder.glob("[!.]*") if p.suffix.lower() in MEDIA_SUFFIXES)
+    return tuple(sorted(pictures, key=order))

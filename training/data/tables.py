@@ -1,0 +1,174 @@
+"""Annotations with one row a line: our JSONL manifest, a CSV of file and caption, and MSVD."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from edgecap.errors import EdgecapError
+from edgecap.training.settings import explain
+
+_FILE_COLUMNS = ("file", "filename", "file_name", "path", "video", "image")
+_MSVD_COLUMNS = ("videoid", "start", "end", "language", "description")
+
+_Name = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
+_Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of any annotation format, before its footage is found."""
+
+    names: Sequence[str]  # paths, or with `by_id` the one name that a public set gives the clip
+    captions: Sequence[str]
+    span: tuple[float, float] | None = None
+    transcript: str = ""
+    source: str = ""
+    split: str = ""
+    by_id: bool = False
+
+
+class _Row(BaseModel):
+    """A manifest's line. Other keys are the user's own, and are ignored."""
+
+    model_config = ConfigDict(strict=True)
+
+    video: _Name | None = None
+    frames: Annotated[list[_Name], Field(min_length=1)] | _Name | None = None
+    features: _Name | None = None
+    caption: str | None = None
+    captions: list[str] = Field(default_factory=list)
+    start: _Seconds | None = None
+    end: _Seconds | None = None
+    transcript: str | None = None
+    source: str = ""
+    split: str = ""
+
+    @model_validator(mode="after")
+    def _check(self) -> "_Row":
+        if [self.video, self.frames, self.features].count(None) != 2:
+            raise ValueError("give exactly one of video, frames and features")
+        if self.features and not self.features.lower().endswith(".npy"):
+            raise ValueError("features must name a .npy file")
+        if self.caption is not None:
+            self.captions = [self.caption, *self.captions]
+        if not all(map(has_words, self.captions)):
+            raise ValueError("a caption has no words")
+        if (self.start is None) != (self.end is None):
+            raise ValueError("give both start and end, or neither")
+        if self.start is not None and self.end is not None:
+            if self.frames:
+                raise ValueError("frames have no clock, so they take no start and end")
+            if self.start >= self.end:
+                raise ValueError("start must come before end")
+        return self
+
+    def entry(self) -> Entry:
+        media = self.video or self.features or self.frames or []
+        span = None if self.start is None or self.end is None else (self.start, self.end)
+        names = [media] if isinstance(media, str) else media
+        return Entry(names, self.captions, span, self.transcript or "", self.source, self.split)
+
+
+def has_words(caption: str) -> bool:
+    """Return whether a caption is more than space and punctuation."""
+    return any(map(str.isalnum, caption))
+
+
+def read_text(path: Path) -> str:
+    """Return a UTF-8 file's text."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise EdgecapError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise EdgecapError(f"{path}: not UTF-8 text; save it again as UTF-8") from error
+
+
+def read_manifest(path: Path) -> Iterator[Entry]:
+    """Read JSON objects, one a line."""
+    for number, line in _lines(read_text(path)):
+        try:
+            yield _Row.model_validate_json(line).entry()
+        except ValidationError as error:
+            cause = explain(error).replace("line 1 column", "column")
+            raise EdgecapError(f"{path}:{number}: {cause}") from error
+
+
+def read_table(path: Path) -> Iterator[Entry]:
+    """Read a CSV of file and caption, MSVD's CSV, or MSVD's lines of "clip caption"."""
+    text = read_text(path)
+    first = next((line for _, line in _lines(text)), "")
+    for delimiter in ",;\t":
+        header = [cell.strip(' "').lower() for cell in first.split(delimiter)]
+        if set(_MSVD_COLUMNS) <= set(header):
+            return _msvd(_records(path, text, delimiter, header))
+        files = [column for column in _FILE_COLUMNS if column in header]
+        if files and "caption" in header:
+            for column in (files[0], "caption"):
+                if header.count(column) > 1:
+                    raise EdgecapError(f"{path}: two columns are named {column}; keep one")
+            return _captions(path, _records(path, text, delimiter, header), files[0])
+    if path.suffix.lower() == ".txt":
+        return _clip_lines(path, text)
+    raise EdgecapError(f"{path}:1: the first line must name the columns, as in: file,caption")
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    # splitlines() would also break at separators that JSON allows inside a string.
+    return ((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+def _records(
+    path: Path, text: str, delimiter: str, header: Sequence[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each row below the header with the number of its first line."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    number, below_header = 1, False
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells[len(header) :]):
+                raise csv.Error(f"too many cells; put quotes round text that holds {delimiter!r}")
+            if any(cells):
+                if below_header:
+                    yield number, {k: v for k, v in zip(header, cells, strict=False) if v}
+                below_header = True
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise EdgecapError(f"{path}:{number}: {error}") from error
+
+
+def _captions(
+    path: Path, records: Iterator[tuple[int, dict[str, str]]], file_column: str
+) -> Iterator[Entry]:
+    for number, cells in records:
+        for column in (file_column, "caption"):
+            if column not in cells:
+                raise EdgecapError(f"{path}:{number}: the {column} is missing")
+        fields = {k: v for k, v in cells.items() if k not in ("frames", "features", "captions")}
+        try:
+            row = _Row.model_validate({**fields, "video": cells[file_column]}, strict=False)
+        except ValidationError as error:
+            raise EdgecapError(f"{path}:{number}: {explain(error)}") from error
+        yield row.entry()
+
+
+def _msvd(records: Iterator[tuple[int, dict[str, str]]]) -> Iterator[Entry]:
+    for _, cells in records:
+        if cells.get("language") == "English" and "description" in cells:
+            clip = "_".join(cells.get(column, "") for column in _MSVD_COLUMNS[:3])
+            yield Entry([clip], [cells["description"]], by_id=True)
+
+
+def _clip_lines(path: Path, text: str) -> Iterator[Entry]:
+    for number, line in _lines(text):
+        if not line.startswith("#"):
+            clip, *caption = line.split(maxsplit=1)
+            if not caption:
+                raise EdgecapError(f"{path}:{number}: expected a clip's name, then its caption")
+            yield Entry([clip], [caption[0].strip()], by_id=True)

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
+from typing import TypeVar
 
 import torch
 from torch import distributed, nn
+
+T = TypeVar("T")
 
 _LONGEST_WAIT = timedelta(days=1)  # one process may extract features while the others wait
 
@@ -16,7 +19,7 @@ _LONGEST_WAIT = timedelta(days=1)  # one process may extract features while the 
 def current_device() -> torch.device:
     """Return this process's GPU, or the CPU."""
     if torch.cuda.is_available():
-        return torch.device("cuda", _local_rank())
+        return torch.device("cuda", local_rank())
     return torch.device("cpu")
 
 
@@ -61,12 +64,21 @@ def process_group() -> Iterator[None]:
 @contextmanager
 def one_process_first() -> Iterator[None]:
     """Let one process on each machine fill the caches before the others read them."""
-    if distributed.is_initialized() and _local_rank() != 0:
+    if distributed.is_initialized() and local_rank() != 0:
         distributed.barrier()
     yield
-    if distributed.is_initialized() and _local_rank() == 0:
+    if distributed.is_initialized() and local_rank() == 0:
         distributed.barrier()
 
 
-def _local_rank() -> int:
+def gather(value: T) -> list[T]:
+    """Return every process's `value`."""
+    values = [value] * rank_and_world()[1]
+    if distributed.is_initialized():
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def local_rank() -> int:
+    """Return this process's number on its own machine."""
     return int(os.environ.get("LOCAL_RANK", "0"))

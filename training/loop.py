@@ -21,7 +21,7 @@ from edgecap.errors import EdgecapError
 from edgecap.training.checkpoint import Checkpoint, save_checkpoint
 from edgecap.training.config import Schedule
 from edgecap.training.data.mixture import Mixture, Row
-from edgecap.training.hardware import autocast, current_device, rank_and_world
+from edgecap.training.hardware import autocast, current_device, gather, rank_and_world
 from edgecap.training.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -62,6 +62,13 @@ def fit(task: Task, schedule: Schedule, out: Path, seed: int, settings: str) -> 
     total = schedule.epochs * epoch_steps
     optimizer = _optimizer(task.to(current_device()), schedule)
     progress = Progress.resume(out, settings, task, optimizer)
+    if len(set(gather((settings, progress.step)))) > 1:
+        raise EdgecapError("the processes differ: give them one config, data set and out folder")
+    if progress.step == total:
+        logger.info("%s is already trained", out)
+        return progress
+    if rank == 0:
+        progress.begin(out)
     model = DistributedDataParallel(task, find_unused_parameters=True) if world > 1 else task
     rows: list[Row] = []
     saved = time.monotonic()
@@ -87,11 +94,13 @@ def fit(task: Task, schedule: Schedule, out: Path, seed: int, settings: str) -> 
             ended = position == epoch_steps - 1
             if rank == 0 and ended:
                 _end_epoch(task, progress, out)
+            # Signals reach the processes at different moments, yet all must stop at one step.
+            stopping = any(gather(stop.is_set()))
             overdue = time.monotonic() - saved > _SECONDS_BETWEEN_SAVES
-            if rank == 0 and (ended or overdue or stop.is_set()):
+            if rank == 0 and (ended or overdue or stopping):
                 progress.save(out, task, optimizer)
                 saved = time.monotonic()
-            if stop.is_set():
+            if stopping:
                 logger.warning("stopped at step %d; the same command resumes", progress.step)
                 raise KeyboardInterrupt
     return progress

@@ -1,4 +1,4 @@
-"""The losses of captioning and distillation, as functions of tensors alone."""
+"""The losses of pretraining and distillation, as functions of tensors alone."""
 
 import torch
 from torch import Tensor
@@ -36,6 +36,20 @@ def attention_loss(student: Tensor, teacher: Tensor, keep: Tensor | None = None)
         student, teacher = student.mean(dim=1, keepdim=True), teacher.mean(dim=1, keepdim=True)
     pairs = None if keep is None else keep[:, None, :, None] & keep[:, None, None, :]
     return masked_mse(student, teacher, pairs)
+
+
+def nce(scores: Tensor, positive: Tensor) -> Tensor:
+    """Return minus the mean log of the probability that each row gives its positives together."""
+    scores = scores.float()
+    wanted = scores.masked_fill(~positive, -torch.inf)
+    return (scores.logsumexp(dim=1) - wanted.logsumexp(dim=1)).mean()
+
+
+def mil_nce(scores: Tensor, positive: Tensor) -> Tensor:
+    """Contrast scores (texts, clips) in both directions (Miech et al., arXiv 1912.06430)."""
+    wrong_clips = scores.masked_fill(positive, -torch.inf)
+    wanted = torch.cat([positive.T, torch.zeros_like(positive)], dim=1)
+    return nce(torch.cat([scores.T, wrong_clips], dim=1), wanted)
 
 
 def merge_logits(

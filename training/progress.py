@@ -1,6 +1,7 @@
 """How far a run has come: the state that resumes it, and the curves that show it."""
 
 import json
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from edgecap.errors import EdgecapError
 from edgecap.runtime.files import staged
 
 STATE = "state.safetensors"
+_IDENTITY = "run.id"
 _STEPS_A_POINT = 20
 
 
@@ -46,6 +48,14 @@ class Progress:
         """Return the figures of the best epoch."""
         return max(self.epochs, key=lambda figures: figures["score"])
 
+    def begin(self, out: Path) -> None:
+        """Mark `out` as this run's, and clear away the drafts that a killed run left."""
+        for name in (STATE, _IDENTITY, "best", "history.json", "curves.png"):
+            for draft in out.glob(f".{name}.*"):
+                shutil.rmtree(draft, ignore_errors=True)
+        with staged(out / _IDENTITY, overwrite=True) as draft:
+            draft.write_text(self.settings)
+
     def save(self, out: Path, task: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         """Write the state, then the history and its plot."""
         tensors = {f"task/{name}": tensor for name, tensor in task.state_dict().items()}
@@ -65,7 +75,9 @@ class Progress:
     ) -> "Progress":
         """Load the state in `out` into the task and optimiser, or begin a new run there."""
         if not (out / STATE).exists():
-            if (out / "best").exists():
+            # A kill can fall between the first epoch's model and its state.
+            own = (out / _IDENTITY).exists() and (out / _IDENTITY).read_text() == settings
+            if (out / "best").exists() and not own:
                 raise EdgecapError(f"{out} holds a model but no run to resume; choose another out")
             return cls(settings)
         groups: dict[str, dict[str, torch.Tensor]] = {}
@@ -75,7 +87,7 @@ class Progress:
                 for key in stored.keys():  # noqa: SIM118 - not a mapping
                     group, name = key.split("/", 1)
                     groups.setdefault(group, {})[name] = stored.get_tensor(key)
-        except SafetensorError as error:
+        except (KeyError, SafetensorError, TypeError, ValueError) as error:
             raise EdgecapError(f"{out / STATE}: damaged ({error}); choose another out") from error
         if progress.settings != settings:
             raise EdgecapError(f"{out} holds a run with other settings or data; choose another out")

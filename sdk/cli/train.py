@@ -1,5 +1,6 @@
 """`edgecap train`."""
 
+import os
 from typing import TYPE_CHECKING
 
 import click
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 @click.option(
     "--mode",
     required=True,
-    type=click.Choice(["backbone", "teacher", "student", "distill", "reward"]),
+    type=click.Choice(["backbone", "pretrain", "teacher", "student", "distill", "reward"]),
     help="Which network to train, and how.",
 )
 @click.option(
@@ -33,4 +34,5 @@ def command(config: str, mode: "Mode", overrides: tuple[str, ...]) -> None:
 
     run = read_config(config, overrides)
     train(run, mode)
-    click.echo(run.best(mode))
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
+        click.echo(run.best(mode))

@@ -1,5 +1,6 @@
 """Train a student on captions and on a teacher's states, attention and output."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,12 +9,13 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Array
+from edgecap.runtime.vocabulary import Vocabulary
 from edgecap.training.checkpoint import load_checkpoint
 from edgecap.training.config import RunConfig
-from edgecap.training.data.batches import feature_batch, text_inputs, token_batch
+from edgecap.training.data.batches import feature_batch, pad_tokens, text_inputs, token_batch
 from edgecap.training.data.features import load_features
 from edgecap.training.data.mixture import Row
-from edgecap.training.data.samples import Sample
 from edgecap.training.hardware import autocast, current_device
 from edgecap.training.losses import attention_loss, masked_mse, merge_logits, soft_cross_entropy
 from edgecap.training.pruning import id_map
@@ -29,34 +31,40 @@ class DistillTask(CaptionTask):
     """The caption loss plus five from the teacher, on the rows whose features the teacher has."""
 
     def __init__(self, config: RunConfig) -> None:
-        super().__init__(config, config.student)
-        self.settings = settings = config.distill
-        # Held in a checkpoint, the teacher is neither trained nor saved with the task.
-        self.teacher = load_checkpoint(settings.teacher or config.best("teacher"))
-        teacher = self.teacher.captioner().to(current_device())
+        settings = config.distill
+        if not (settings.teacher or config.best("teacher").is_dir()):
+            raise EdgecapError("there is no teacher: run --mode teacher, or set distill.teacher")
+        checkpoint = load_checkpoint(settings.teacher or config.best("teacher"))
+        teacher = checkpoint.captioner().to(current_device())
         for name in ("frames", "max_words", "transcripts"):
-            if getattr(teacher.config, name) != getattr(self.net.config, name):
+            if getattr(teacher.config, name) != getattr(config.student.net, name):
                 raise EdgecapError(f"the teacher and the student must have the same {name}")
         text_depth, video_depth, _, decoder_depth = teacher.config.depths
         self.text_layer = _layer_index("text_layer", settings.text_layer, text_depth)
         self.video_layer = _layer_index("video_layer", settings.video_layer, video_depth)
-        self.decoder_depth = 1 + _layer_index(
-            "decoder_layer", settings.decoder_layer, decoder_depth
-        )
-        self.student_ids = id_map(teacher.vocabulary, self.net.vocabulary).to(current_device())
+        self.decoder_layer = _layer_index("decoder_layer", settings.decoder_layer, decoder_depth)
+
+        super().__init__(config, config.student)
+        self.settings = settings
+        self.teacher = checkpoint  # held in a checkpoint, it is neither trained nor saved
+        # Text is cut into tokens once, with both models' words, so that their positions line up.
+        ours, theirs = self.net.vocabulary, teacher.vocabulary
+        self.joint = Vocabulary(list(dict.fromkeys(theirs.tokens + ours.tokens)))
+        self.student_ids = id_map(self.joint, ours).to(current_device())
+        self.teacher_ids = id_map(self.joint, theirs).to(current_device())
 
         # A narrower student is compared through learned projections, as in TinyBERT.
         widths = self.net.config.width, teacher.config.width
         adapter = nn.Identity if widths[0] == widths[1] else nn.Linear
         self.text_adapter, self.video_adapter = adapter(*widths), adapter(*widths)
 
+        samples, frames = self.data.samples(), teacher.config.frames
         self.teacher_features = load_features(
-            self.data.samples(),
-            self.teacher,
-            teacher.config.frames,
-            config.cache,
-            config.embedding_minutes,
+            samples, checkpoint, frames, config.cache, config.embedding_minutes
         )
+        if not self.teacher_features:
+            raise EdgecapError("the teacher has features for no clip; raise embedding_minutes")
+        torch.manual_seed(config.seed)  # a resumed run must draw the same labels
         self.labels = self._write_labels()
 
     def needs_captions(self, row: Row) -> bool:
@@ -67,29 +75,41 @@ class DistillTask(CaptionTask):
         return [captions[rng.integers(len(captions))] for captions in choices]
 
     def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
-        teacher, weights = self.teacher.captioner(), self.settings
-        # Both read the teacher's tokens, so their positions line up even after pruning.
-        text = token_batch(teacher, text_inputs(self.net.config, rows))
-        tokens = token_batch(teacher, self.captions(rows, rng))
+        teacher, weights, length = (
+            self.teacher.captioner(),
+            self.settings,
+            self.net.config.max_words,
+        )
+        text = pad_tokens(self.joint, text_inputs(self.net.config, rows), length)
+        tokens = pad_tokens(self.joint, self.captions(rows, rng), length)
+        moments = self._moments(rows, copy.deepcopy(rng))
         words, video, memory = self.net.encode(self.student_ids[text], self.video(rows, rng))
         loss, logits = self.caption_loss(self.student_ids[tokens], memory)
         losses = {"caption": loss}
 
         if at := [i for i, (_, sample) in enumerate(rows) if sample in self.teacher_features]:
-            real = tokens[:, 1:] != teacher.vocabulary.pad
+            real = tokens[:, 1:] != self.joint.pad
             with torch.no_grad():
-                features = self._teacher_video([rows[i][1] for i in at])
-                guide_words, guide_video, guide_memory = teacher.encode(text[at], features)
-                states = teacher.decode(tokens[at, :-1], guide_memory, self.decoder_depth)
+                clips = [self.teacher_features[rows[i][1]] for i in at]
+                features = feature_batch(
+                    [c[(m * len(c)).astype(int)] for c, m in zip(clips, moments[at], strict=True)],
+                    teacher.config.frames,
+                )
+                guide_words, guide_video, guide_memory = teacher.encode(
+                    self.teacher_ids[text[at]], features
+                )
+                states = teacher.decode(
+                    self.teacher_ids[tokens[at, :-1]], guide_memory, self.decoder_layer + 1
+                )
                 guide_logits = merge_logits(
                     teacher.logits(states[real[at]]),
-                    self.student_ids,
+                    self.student_ids[: len(teacher.vocabulary)],
                     len(self.net.vocabulary),
                     weights.temperature,
                 )
             guided = torch.zeros_like(real)
             guided[at] = True
-            keep = text[at] != teacher.vocabulary.pad
+            keep = text[at] != self.joint.pad
             text_states = self.text_adapter(words.output[at])
             video_states = self.video_adapter(video.output[at])
             text_layer, video_layer = self.text_layer, self.video_layer
@@ -110,8 +130,14 @@ class DistillTask(CaptionTask):
             }
         return {name: getattr(weights, name) * value for name, value in losses.items()}
 
-    def _teacher_video(self, samples: Sequence[Sample]) -> Tensor:
-        return feature_batch([self.teacher_features[s] for s in samples], self.net.config.frames)
+    def _moments(self, rows: Sequence[Row], rng: np.random.Generator) -> Array:
+        """Return where in its clip, from 0 to 1, each frame lies that `video` draws with `rng`.
+
+        States are compared frame by frame, so the teacher must look at the same moments.
+        """
+        lengths = [len(self.features[sample]) for _, sample in rows]
+        clocks = [(np.arange(length)[:, None] + 0.5) / length for length in lengths]
+        return feature_batch(clocks, self.net.config.frames, rng)[:, :, 0].cpu().numpy()
 
     @torch.no_grad()
     def _write_labels(self) -> dict[Row, list[str]]:
@@ -125,8 +151,9 @@ class DistillTask(CaptionTask):
         for start in tqdm(range(0, len(rows), _LABEL_BATCH), "labels", delay=1, mininterval=1):
             batch = rows[start : start + _LABEL_BATCH]
             text = token_batch(teacher, text_inputs(self.net.config, batch))
+            clips = [self.teacher_features[sample] for _, sample in batch]
             with autocast():
-                memory = teacher.encode(text, self._teacher_video([s for _, s in batch]))[2]
+                memory = teacher.encode(text, feature_batch(clips, teacher.config.frames))[2]
                 tokens = sample_captions(teacher, memory, _LABELS_A_SAMPLE, _LABEL_TEMPERATURE)
             for row, own in zip(batch, tokens.split(_LABELS_A_SAMPLE), strict=True):
                 labels[row] = spell(teacher, own)

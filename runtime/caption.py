@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from edgecap.runtime.timing import Stage
+
+Blank = Literal["dark", "featureless", "noise"]
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,8 @@ class Caption:
     text: str
     start: float  # seconds
     end: float
-    confidence: float  # 0 to 1
+    confidence: float  # 0 to 1; 0 for a blank picture
     frame_times: tuple[float, ...] = ()  # seconds; the frames that the model saw
     milliseconds: Mapping[Stage, float] = field(default_factory=dict, compare=False, repr=False)
+    blank: Blank | None = None  # why there was nothing to describe; `text` then says so
+    partial: bool = False  # the file is cut short or damaged, and this is from what was readable

@@ -10,18 +10,18 @@ import av
 from PIL import Image, ImageOps
 from skimage import data
 
-from edgecap.builtin import DEMO_SCENE_SECONDS, DEMO_SCENES
-
+SCENES = ("chelsea", "coffee", "astronaut")  # scikit-image's names for the photographs
+SCENE_SECONDS = 3
 WIDTH, HEIGHT, FPS = 480, 360, 15
 ZOOM = 0.05  # share of each side cut off by the end of a scene
 
 
 def main(out: str) -> None:
-    frames = DEMO_SCENE_SECONDS * FPS
+    frames = SCENE_SECONDS * FPS
     with av.open(out, "w") as container:
         stream = container.add_stream("libx264", FPS, {"crf": "26", "g": str(FPS)})
         stream.width, stream.height = WIDTH, HEIGHT
-        for name in DEMO_SCENES:
+        for name in SCENES:
             photo = Image.fromarray(getattr(data, name)())
             photo = ImageOps.fit(photo, (WIDTH, HEIGHT), centering=(0.5, 0))
             for index in range(frames):

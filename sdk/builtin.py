@@ -7,8 +7,6 @@ from edgecap.errors import EdgecapError
 
 DEFAULT_MODEL = "shufflenet"
 DEMO_CLIP = Path(__file__).parent / "assets" / "demo.mp4"
-DEMO_SCENES = ("chelsea", "coffee", "astronaut")  # scikit-image's names for the photographs
-DEMO_SCENE_SECONDS = 3
 
 _MODELS = Path(__file__).parent / "models"
 

@@ -1,26 +1,37 @@
 """The object that users hold."""
 
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgecap.builtin import DEFAULT_MODEL, StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
+from edgecap.runtime.blank import BLANK_TEXTS, without_blanks
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.engine import EngineOptions
 from edgecap.runtime.loading import load_model
+from edgecap.runtime.media import MAX_PIXELS, Source, Upload
 from edgecap.runtime.pictures import Color, Frame, Resizer
 from edgecap.runtime.pipeline import BEAM_WIDTH, Pipeline
 from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
-from edgecap.runtime.video import Clip, sample_clip
+from edgecap.runtime.urls import is_url, redact
+from edgecap.runtime.video import Clip, FrameReader, sample_clip
+
+if TYPE_CHECKING:  # imported where they are used, to keep start-up short
+    from edgecap.runtime.live import State, Stream
+    from edgecap.runtime.watch import Watch
 
 MAX_BEAM = 32
 MAX_FRAMES = 256
 MAX_THREADS = 64
+
+_BLANK_FRAMES = 32  # looked at before a whole clip is called blank
 
 
 class Captioner:
@@ -53,14 +64,17 @@ class Captioner:
         self.frames = bundle.spec.frames if frames is None else frames
         _check_range("frames", self.frames, MAX_FRAMES)
         self.pipeline = Pipeline(bundle.spec, bundle.vocabulary, self.model.engine, beam)
+        self._local = threading.local()
 
     def caption(
         self,
-        source: StrPath | Array | Sequence[Array],
+        source: StrPath | Upload | Array | Sequence[Array],
         *,
         span: tuple[float, float] | None = None,
         color: Color = "bgr",
         transcript: str = "",
+        fps: float | None = None,
+        max_pixels: int = MAX_PIXELS,
         timer: StageTimer | None = None,
     ) -> Caption:
         """Describe a video file, a photo file, one uint8 array, or several in time order.
@@ -71,24 +85,117 @@ class Captioner:
             span: The start and end, in seconds, of the part of a video file to describe.
             color: The channel order of arrays.
             transcript: What is said in the clip, for a model trained with transcripts.
+            fps: The frame rate of a file that has no timestamps, such as raw H.264.
+            max_pixels: Files with larger pictures are refused.
             timer: Receives every lap, for callers who want more than `Caption.milliseconds`.
         """
         timer = timer or StageTimer()
-        resizer = Resizer(self.pipeline.spec.picture_size)
-        if isinstance(source, str | os.PathLike):
-            clip = sample_clip(Path(source), self.frames, resizer, timer, span)
-        elif span:
-            raise EdgecapError("span applies to files; slice the arrays instead")
-        else:
-            arrays = _choose_arrays(source, self.frames)
-            clip = Clip([Frame(resizer.from_array(a, color), 0.0) for a in arrays], 0.0, 0.0)
+        resizer = self._resizer()
+
+        def sample(count: int) -> Clip:
+            if isinstance(source, str | os.PathLike | Upload):
+                return sample_clip(
+                    _file(source),
+                    count,
+                    resizer,
+                    timer,
+                    span,
+                    fps=fps,
+                    threads=self.model.threads,
+                    max_pixels=max_pixels,
+                )
+            if span:
+                raise EdgecapError("span applies to files; slice the arrays instead")
+            arrays = _choose_arrays(source, count)
+            return Clip([Frame(resizer.from_array(a, color), 0.0) for a in arrays], 0.0, 0.0)
+
+        clip = sample(self.frames)
+        frames, blank = without_blanks(clip.frames)
+        if blank and len(frames) == self.frames:  # a light may come on between the frames
             timer.lap("preprocess")
-        features = self.pipeline.embed((frame.pixels for frame in clip.frames), timer)
-        sentence = self.pipeline.describe(features, timer, transcript)
-        times = tuple(frame.time for frame in clip.frames)
+            frames, blank = without_blanks(sample(max(self.frames, _BLANK_FRAMES)).frames)
+            frames = [frames[index] for index in spread(len(frames), self.frames)]
+        timer.lap("preprocess")
+        if blank:
+            text, confidence = BLANK_TEXTS[blank], 0.0
+        else:
+            features = self.pipeline.embed((frame.pixels for frame in frames), timer)
+            sentence = self.pipeline.describe(features, timer, transcript)
+            text, confidence = sentence.text, sentence.confidence
+        times = tuple(frame.time for frame in frames)
         return Caption(
-            sentence.text, clip.start, clip.end, sentence.confidence, times, timer.milliseconds()
+            text, clip.start, clip.end, confidence, times, timer.milliseconds(), blank, clip.partial
         )
+
+    def timeline(
+        self, source: StrPath | Upload, *, fps: float | None = None, max_pixels: int = MAX_PIXELS
+    ) -> Iterator[Caption]:
+        """Caption each event of a video file. Nothing is read until iteration begins.
+
+        `fps` and `max_pixels` are as for `caption`.
+        """
+        from edgecap.runtime.scenes import INTERVAL
+        from edgecap.runtime.timeline import find_events
+
+        if not isinstance(source, str | os.PathLike | Upload):
+            raise EdgecapError("timeline reads a file; push arrays to stream() instead")
+        timer, resizer = StageTimer(), Resizer(self.pipeline.spec.picture_size)
+        reader = FrameReader(
+            _file(source), INTERVAL, resizer, timer, fps=fps, threads=self.model.threads
+        )
+        return find_events(self.pipeline, reader, timer)
+
+    def watch(
+        self,
+        source: int | StrPath,
+        *,
+        wait: bool = False,
+        fps: float | None = None,
+        on_caption: Callable[[Caption], object] | None = None,
+        on_state: Callable[["State"], object] | None = None,
+    ) -> "Watch":
+        """Start captioning a live source in the background, and reconnect whenever it is lost.
+
+        Args:
+            source: A camera's number or device, "picamera2", a GStreamer pipeline, the URL of a
+                stream, or a file to play at its own pace.
+            wait: Keep trying a camera that is not there at first, rather than fail.
+            fps: The frame rate of a file that has no timestamps.
+            on_caption: Called with each caption, on the captioning thread.
+            on_state: Called with "live" or "reconnecting" as the camera comes and goes, on the
+                capturing thread.
+        """
+        from edgecap.runtime.watch import Watch
+
+        return Watch(self.pipeline, source, wait, fps, on_caption, on_state)
+
+    def stream(
+        self, *, color: Color = "bgr", on_caption: Callable[[Caption], object] | None = None
+    ) -> "Stream":
+        """Start captioning frames that the app will `push`. Each camera needs its own stream.
+
+        Args:
+            color: The channel order of the frames.
+            on_caption: Called with each caption, on the captioning thread.
+        """
+        from edgecap.runtime.live import Stream
+
+        return Stream(self.pipeline, color, on_caption)
+
+    def _resizer(self) -> Resizer:
+        """Return this thread's own, whose tables cost as much to build as a small resize."""
+        if not hasattr(self._local, "resizer"):
+            self._local.resizer = Resizer(self.pipeline.spec.picture_size)
+        resizer: Resizer = self._local.resizer
+        return resizer
+
+
+def _file(source: StrPath | Upload) -> Source:
+    if isinstance(source, Upload):
+        return source
+    if is_url(name := os.fspath(source)) and not os.path.exists(name):  # noqa: PTH110
+        raise EdgecapError(f"{redact(name)}: not a file; download it, or use watch for a stream")
+    return Path(source)
 
 
 def _choose_arrays(source: Array | Sequence[Array], count: int) -> list[Array]:

@@ -1,9 +1,10 @@
 """`edgecap caption`."""
 
-import json
+import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,48 +12,96 @@ import click
 from edgecap.captioner import Captioner
 from edgecap.cli._options import with_captioner
 from edgecap.errors import EdgecapError
+from edgecap.runtime.caption import Caption
 from edgecap.runtime.folders import media_files
+from edgecap.runtime.formats import PARTIAL_WARNING, json_line, subtitles, timed_line
+
+_logger = logging.getLogger(__name__)
 
 
 @click.command("caption")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-@click.option("--format", "style", type=click.Choice(["text", "json"]), default="text")
+@click.option("--timeline", is_flag=True, help="Caption each event, with its start and end.")
+@click.option(
+    "--format", "style", type=click.Choice(["text", "json", "srt", "vtt"]), default="text"
+)
+@click.option("--fps", type=float, help="The frame rate of files without timestamps.")
 @click.option("--transcript", default="", help="What is said, for a model trained with it.")
 @with_captioner
-def command(captioner: Captioner, paths: tuple[Path, ...], style: str, transcript: str) -> None:
+def command(
+    captioner: Captioner,
+    paths: tuple[Path, ...],
+    timeline: bool,
+    style: str,
+    fps: float | None,
+    transcript: str,
+) -> None:
     """Caption videos, photos and folders of them.
 
     A file that cannot be read is reported, the rest are captioned, and the exit status is 1.
     """
-    failures: list[EdgecapError] = []
+    if timeline and transcript:
+        raise EdgecapError("a transcript belongs to one clip; leave out --timeline")
+    failures = 0
 
-    @contextmanager
-    def reporting() -> Iterator[None]:
-        try:
-            yield
-        except EdgecapError as error:
-            click.ClickException(str(error)).show()
-            failures.append(error)
+    def report(error: EdgecapError) -> None:
+        nonlocal failures
+        click.ClickException(str(error)).show()
+        failures += 1
 
     files: list[Path] = []
     for path in paths:
-        with reporting():
+        try:
             files += media_files(path)
-    for file in files:
-        with reporting():
-            caption = captioner.caption(file, transcript=transcript)
+        except EdgecapError as error:
+            report(error)
+    if style in ("srt", "vtt") and len(files) > 1:
+        raise EdgecapError(f"subtitles are for one video, not {len(files)}; give one at a time")
+
+    def read(file: Path) -> Iterable[Caption]:
+        if timeline:
+            return captioner.timeline(file, fps=fps)
+        return [captioner.caption(file, transcript=transcript, fps=fps)]
+
+    workers = 1 if timeline else min(captioner.model.threads, len(files))
+    for file, result in zip(files, _ahead(read, files, workers), strict=True):
+        try:
+            captions = _warning_if_partial(result(), file)
             if style == "json":
-                fields = {
-                    "source": str(file),
-                    "start": round(caption.start, 3),
-                    "end": round(caption.end, 3),
-                    "text": caption.text,
-                    "confidence": round(caption.confidence, 3),
-                }
-                click.echo(json.dumps(fields))
-            elif [file] == list(paths):
-                click.echo(caption.text)
+                lines: Iterable[str] = (json_line(caption, str(file)) for caption in captions)
+            elif style == "text":
+                name = "" if [file] == list(paths) else f"{click.format_filename(file)}: "
+                lines = (name + (timed_line(c) if timeline else c.text) for c in captions)
             else:
-                click.echo(f"{click.format_filename(file)}: {caption.text}")
+                lines = subtitles(captions, style)
+            for line in lines:
+                click.echo(line)
+        except EdgecapError as error:
+            report(error)
     if failures:
         sys.exit(1)
+
+
+def _ahead(
+    read: Callable[[Path], Iterable[Caption]], files: list[Path], workers: int
+) -> Iterator[Callable[[], Iterable[Caption]]]:
+    """Yield a function that gives each file's result, in order, while threads work on the next."""
+    if workers < 2:
+        yield from (partial(read, file) for file in files)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    started: deque[Future[Iterable[Caption]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for file in files:
+            started.append(pool.submit(read, file))
+            if len(started) > workers:  # no more, so that Ctrl-C has little to wait for
+                yield started.popleft().result
+        yield from (future.result for future in started)
+
+
+def _warning_if_partial(captions: Iterable[Caption], file: Path) -> Iterator[Caption]:
+    for caption in captions:
+        yield caption
+        if caption.partial:
+            _logger.warning("%s: %s", click.format_filename(file), PARTIAL_WARNING)

@@ -1,0 +1,124 @@
+"""A camera that edgecap opens itself, reads without pause, and reopens when it is lost."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from time import monotonic
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from edgecap.builtin import StrPath
+from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Pixels
+from edgecap.runtime.cameras import SetupError, Shots, find_camera
+from edgecap.runtime.live import Live, Narrator, OnCaption, OnState, Picture
+from edgecap.runtime.pipeline import Pipeline
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts; each doubles the last
+_CLOSING = 1.0  # seconds to wait for a read, which nothing but its own timeout can interrupt
+
+_logger = logging.getLogger(__name__)
+
+
+class Watch(Live):
+    """Captions a camera, a stream, or a file at its own pace."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        source: int | StrPath,
+        wait: bool,
+        fps: float | None,
+        on_caption: OnCaption | None,
+        on_state: OnState | None,
+    ) -> None:
+        self.name, connect = find_camera(source, fps)  # the source, without its password
+        narrator = Narrator(pipeline, "bgr", on_caption, on_state)
+        self._capture = _Capture(self.name, connect, narrator, wait)
+        super().__init__(narrator, self._capture.close)
+
+    def picture(self, width: int = 640) -> Pixels | None:
+        """Return the newest picture as upright BGR at most `width` wide, for a preview."""
+        frame = self._capture.newest
+        if frame is None:
+            return None
+        if not isinstance(frame, av.VideoFrame):
+            frame = av.VideoFrame.from_ndarray(frame, "bgr24" if frame.ndim == 3 else "gray")
+        turns = frame.rotation // 90
+        scale = min(1, width / (frame.height if turns % 2 else frame.width))
+        size = (max(1, round(side * scale)) for side in (frame.width, frame.height))
+        small = VideoReformatter().reformat(frame, next(size), next(size), "bgr24", threads=1)
+        return np.array(np.rot90(small.to_ndarray(), turns), np.uint8, order="C")
+
+
+class _Capture:
+    def __init__(
+        self, name: str, connect: Callable[[], Shots], narrator: Narrator, wait: bool
+    ) -> None:
+        self._name, self._connect, self._narrator, self._wait = name, connect, narrator, wait
+        self._began = self._opened = monotonic()
+        self.newest: Picture | None = None
+        self._thread = threading.Thread(target=self._run, name="edgecap-capture", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._narrator.close()
+        if threading.current_thread() is not self._thread:
+            self._thread.join(_CLOSING)
+
+    def _run(self) -> None:
+        try:
+            self._keep_reading()
+        except Exception as error:
+            self._narrator.stop(error)
+        else:
+            self._narrator.stop()
+
+    def _keep_reading(self) -> None:
+        narrator, pause = self._narrator, _FIRST_PAUSE
+        while not narrator.stopping.is_set():
+            try:
+                return self._read()
+            except EdgecapError as error:
+                failure = error
+            if narrator.stopping.is_set():
+                return
+            reason = str(failure).removeprefix(f"{self._name}: ")
+            worked = self.newest is not None
+            # A camera that once worked is never given up: one that is restarting may say anything.
+            if not worked and (isinstance(failure, SetupError) or not self._wait):
+                raise EdgecapError(f"{self._name}: {reason}")
+            if narrator.status.state == "live" and monotonic() - self._opened > _LONGEST_PAUSE:
+                pause = _FIRST_PAUSE
+            if reason != narrator.status.error:
+                _logger.warning("%s: %s (trying again)", self._name, reason)
+            narrator.report("reconnecting" if worked else "connecting", reason)
+            narrator.stopping.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _read(self) -> None:
+        narrator, first = self._narrator, True
+        with closing(self._connect()) as shots:
+            for shot in shots:
+                now = monotonic()
+                if first:
+                    self._opened = now
+                    if narrator.status.error:
+                        _logger.info("%s: connected", self._name)
+                    narrator.report("live")
+                    # A recording keeps its own times; only live HLS is ever opened a second time.
+                    offset = 0.0 if self.newest is None else now - self._began
+                    first = False
+                if shot.time is not None:
+                    narrator.stopping.wait(self._opened + shot.time - now)
+                if narrator.stopping.is_set():
+                    return
+                if shot.picture is None:
+                    narrator.discard()
+                else:
+                    self.newest = shot.picture
+                    time = now - self._began if shot.time is None else offset + shot.time
+                    narrator.offer(shot.picture, time)

@@ -1,0 +1,73 @@
+"""`edgecap watch`."""
+
+import logging
+import signal
+from contextlib import ExitStack, suppress
+
+import click
+
+from edgecap.captioner import Captioner
+from edgecap.cli._options import with_captioner
+from edgecap.errors import EdgecapError
+from edgecap.runtime.formats import clock, fields, json_line
+
+_logger = logging.getLogger(__name__)
+
+
+# Click would quote a second argument in its complaint, password and all.
+@click.command("watch", context_settings={"allow_extra_args": True})
+@click.argument("source")
+@click.option("--format", "style", type=click.Choice(["text", "json"]), default="text")
+@click.option("--wait", is_flag=True, help="Keep trying a camera that is not there at first.")
+@click.option("--fps", type=float, help="The frame rate of a file without timestamps.")
+@click.option(
+    "--mqtt",
+    metavar="URL",
+    envvar="EDGECAP_MQTT",
+    help="Publish to mqtt://USER:PASSWORD@HOST/NAME, for Home Assistant.",
+)
+@with_captioner
+def command(
+    captioner: Captioner, source: str, style: str, wait: bool, fps: float | None, mqtt: str | None
+) -> None:
+    """Caption a camera or stream whenever its scene changes, until Ctrl-C or SIGTERM.
+
+    SOURCE is a camera's number or device, picamera2, a GStreamer pipeline, an RTSP or HTTP URL,
+    or a file to play at its own pace.
+    """
+    from edgecap.runtime.cameras import find_camera
+
+    if click.get_current_context().args:
+        raise EdgecapError("watch takes one source; put a GStreamer pipeline in quotes")
+    name, _ = find_camera(source, fps)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        publisher = None
+        if mqtt:
+            from edgecap.mqtt import Publisher
+
+            publisher = stack.enter_context(Publisher(mqtt, name))
+
+        def tell_broker(state: str) -> None:
+            if publisher:
+                publisher.set_available(state == "live")
+
+        tell_broker("connecting")
+        watch = stack.enter_context(
+            captioner.watch(source, wait=wait, fps=fps, on_state=tell_broker)
+        )
+        with suppress(KeyboardInterrupt):
+            for caption in watch:
+                text = f"{clock(caption.start)}  {caption.text}"
+                click.echo(json_line(caption, name) if style == "json" else text)
+                if publisher:
+                    publisher.publish(fields(caption, name))
+        status = watch.status
+        _logger.info(
+            "frames %d, dropped %d, examined %d, through the backbone %d, reconnections %d",
+            status.frames,
+            status.dropped,
+            status.examined,
+            status.embedded,
+            status.reconnections,
+        )

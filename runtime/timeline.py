@@ -1,17 +1,18 @@
 """A long file as a sequence of captioned events, in constant memory."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.pipeline import Pipeline
-from edgecap.runtime.sampling import spread
-from edgecap.runtime.scenes import Look, SceneFinder, Viewer, describe
+from edgecap.runtime.scenes import SAME_SCENE, Look, SceneFinder, Viewer, average, describe, distance, settled
 from edgecap.runtime.timing import StageTimer
 from edgecap.runtime.video import FrameReader
 
 _SHORTEST = 1.0  # seconds; a shorter scene is the way into the next
 _MOST_LOOKS = 32  # kept for each event
+_HINDSIGHT = 16  # looks
 
 
 @dataclass
@@ -35,51 +36,57 @@ class _Scene:
 
 def find_events(pipeline: Pipeline, reader: FrameReader, timer: StageTimer) -> Iterator[Caption]:
     """Yield events that cover the file from start to end, each once the next is known to differ."""
-    held: Caption | None = None
+    held: tuple[Caption, Look] | None = None
+    said = None
     for scene in _scenes(Viewer(pipeline), reader, timer):
         event = describe(pipeline, scene.looks, scene.start, scene.end, StageTimer())
-        if held and held.text == event.text:
-            event = _join(held, event)
-        elif held:
-            yield held
-        held = event
+        look = average(scene.looks)
+        if held:
+            last, last_look = held
+            # Scenes are also alike on the whole when, say, someone arrives and then stays.
+            if last.text == event.text or distance(last_look, look) < SAME_SCENE:
+                if event.end - event.start <= last.end - last.start or event.text == said:
+                    event, look = held  # the longer speaks for both
+                event = replace(event, start=last.start, end=scene.end)
+            else:
+                yield last
+                said = last.text
+        held = replace(event, milliseconds={}), look  # the work is shared between events
     if held:
-        yield replace(held, partial=reader.partial)
+        yield replace(held[0], partial=reader.partial)
 
 
 def _scenes(viewer: Viewer, reader: FrameReader, timer: StageTimer) -> Iterator[_Scene]:
     finder, scene = SceneFinder(), _Scene(0.0)
+    recent: deque[Look] = deque()  # taken for the current scene, but may turn out to begin the next
 
     def turn(looks: list[Look]) -> Iterator[_Scene]:
         nonlocal scene
         if not looks:
             return
-        start = looks[0].time
-        if scene.looks and (start - scene.start >= _SHORTEST or looks[0].blank):
-            yield replace(scene, end=start)
-            scene = _Scene(start)
-        elif scene.looks and scene.looks[0].blank:
-            scene = _Scene(scene.start)
+        if scene.looks:
+            # A change is noticed late after a restless scene; with hindsight it is dated better.
+            old, new = average([*scene.looks, *recent]), average(settled(looks))
+            while recent and distance(recent[-1], new) < distance(recent[-1], old):
+                looks.insert(0, recent.pop())
+            scene.extend(recent)
+            recent.clear()
+            if looks[0].time - scene.start >= _SHORTEST or new.blank:
+                yield replace(scene, end=looks[0].time)
+                scene = _Scene(looks[0].time)
+            elif old.blank:
+                scene = _Scene(scene.start)
         scene.extend(looks)
 
     for frame in reader:
         yield from turn(finder.confirm(frame.time))
         look = viewer.look(frame, timer)
         if finder.add(look):
-            scene.extend([look])
+            recent.append(look)
+            if len(recent) > _HINDSIGHT:
+                scene.extend([recent.popleft()])
         timer.laps.clear()  # they would grow with the file
     yield from turn(finder.confirm(reader.end) if scene.looks else finder.confirm())
     if scene.looks:
+        scene.extend(recent)
         yield replace(scene, end=reader.end)
-
-
-def _join(first: Caption, second: Caption) -> Caption:
-    """Merge neighbours that say the same, weighting their confidence by their length."""
-    share = (second.end - second.start) / (second.end - first.start)
-    times = first.frame_times + second.frame_times
-    return replace(
-        first,
-        end=second.end,
-        confidence=first.confidence + share * (second.confidence - first.confidence),
-        frame_times=tuple(times[index] for index in spread(len(times), _MOST_LOOKS)),
-    )

@@ -60,6 +60,15 @@ def test_the_teacher_labels_clips_that_have_no_captions(
     assert accuracy(config, "distill") == 1
 
 
+def test_a_labelled_sets_prompt_is_for_the_teacher_alone(tiny, tiny_teacher, world):
+    labelled = f"path = '{world}/clips.jsonl', teacher_labels = true, prompt = 'red red'"
+    task = DistillTask(tiny(f"distill.teacher={tiny_teacher}", f"train=[{{ {labelled} }}]"))
+    lengths = []
+    task.net.text_encoder.register_forward_hook(lambda _, x, __: lengths.append(x[0].shape[1]))
+    assert set(task(task.data.rows(), np.random.default_rng(0))) == {"caption"}
+    assert lengths == [2]  # the start and end tokens
+
+
 def test_a_student_learns_words_that_its_teacher_lacks(
     tiny, tiny_teacher, world, tmp_path, accuracy
 ):

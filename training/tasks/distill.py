@@ -80,14 +80,14 @@ class DistillTask(CaptionTask):
             self.settings,
             self.net.config.max_words,
         )
-        text = pad_tokens(self.joint, text_inputs(self.net.config, rows), length)
+        text = pad_tokens(self.joint, self._texts(rows), length)
         tokens = pad_tokens(self.joint, self.captions(rows, rng), length)
         moments = self._moments(rows, copy.deepcopy(rng))
         words, video, memory = self.net.encode(self.student_ids[text], self.video(rows, rng))
         loss, logits = self.caption_loss(self.student_ids[tokens], memory)
         losses = {"caption": loss}
 
-        if at := [i for i, (_, sample) in enumerate(rows) if sample in self.teacher_features]:
+        if at := [place for place, row in enumerate(rows) if self._is_guided(row)]:
             real = tokens[:, 1:] != self.joint.pad
             with torch.no_grad():
                 clips = [self.teacher_features[rows[i][1]] for i in at]
@@ -129,6 +129,18 @@ class DistillTask(CaptionTask):
                 ),
             }
         return {name: getattr(weights, name) * value for name, value in losses.items()}
+
+    def _is_guided(self, row: Row) -> bool:
+        """A caption that the teacher wrote already holds its guidance."""
+        return not row[0].teacher_labels and row[1] in self.teacher_features
+
+    def _texts(self, rows: Sequence[Row]) -> list[str]:
+        """The prompt of a teacher-labelled set picks the teacher's style, not the student's."""
+        config = self.net.config
+        return [
+            config.prompt if data.teacher_labels and not config.transcripts else text
+            for (data, _), text in zip(rows, text_inputs(config, rows), strict=True)
+        ]
 
     def _moments(self, rows: Sequence[Row], rng: np.random.Generator) -> Array:
         """Return where in its clip, from 0 to 1, each frame lies that `video` draws with `rng`.

@@ -1,17 +1,25 @@
 """Any picture to the square RGB array that a backbone takes."""
 
+import struct
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal
 
 import av
+import av.filter
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array, Pixels
+from edgecap.runtime.hdr import HLG, PQ, to_standard_range
 
 Color = Literal["bgr", "rgb"]
 
+_ROWS_KEPT = 2  # at least this many of an array's rows go into each row of the result
+_MAX_COLUMNS = 16384
+_EXIF_SIDE_DATA = 31
 _PIXEL_FORMATS = {
     ("bgr", 1): "gray",
     ("bgr", 3): "bgr24",
@@ -37,22 +45,70 @@ class Resizer:
     """
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._reformatter = VideoReformatter()
 
     def from_frame(self, frame: av.VideoFrame) -> Pixels:
-        """Return a decoded frame, upright."""
-        small = self._reformatter.reformat(frame, self._size, self._size, "rgb24", threads=1)
-        return np.array(np.rot90(small.to_ndarray(), frame.rotation // 90), np.uint8, order="C")
+        """Return a decoded frame as a viewer shows it: upright, opaque and in ordinary colours."""
+        return np.array(_upright(self.as_stored(frame), frame), np.uint8, order="C")
+
+    def as_stored(self, frame: av.VideoFrame) -> Array:
+        """Return a decoded frame's colours without turning it. The result may be a view."""
+        if frame.color_trc in (PQ, HLG):
+            return to_standard_range(self._squash(frame, "rgb48le"), frame.color_trc)
+        if not (frame.format.has_palette or any(c.is_alpha for c in frame.format.components)):
+            return self._squash(frame, "rgb24")
+        rgba = self._squash(frame, "rgba")
+        if rgba[..., 3].min() == 255:
+            return rgba[..., :3]
+        # What lies under transparent pixels is arbitrary, so they become white.
+        return 255 - (255 - rgba[..., :3]) * rgba[..., 3:].astype(np.uint16) // 255
 
     def from_array(self, array: Array, color: Color = "bgr") -> Pixels:
-        """Return a copy of a grey, three-channel or four-channel uint8 array."""
+        """Return a copy of a grey, three-channel or four-channel uint8 array.
+
+        A fourth channel is ignored: cameras fill it with padding.
+        """
         check_array(array, color)
         channels = 1 if array.ndim == 2 else array.shape[2]
-        packed = np.ascontiguousarray(array[:, :, 0] if array.shape[2:] == (1,) else array)
-        return self.from_frame(
-            av.VideoFrame.from_numpy_buffer(packed, _PIXEL_FORMATS[color, channels])
+        rows = max(1, array.shape[0] // (_ROWS_KEPT * self.size))
+        columns = -(-array.shape[1] // _MAX_COLUMNS)
+        view = array[rows // 2 :: rows, ::columns]
+        view = view[:, :, 0] if view.shape[2:] == (1,) else view
+        # FFmpeg follows any forward step between rows, but needs each row packed.
+        if view.strides[1:] != (channels, 1)[: view.ndim - 1] or view.strides[0] < view[0].size:
+            view = view.copy()
+        frame = av.VideoFrame.from_numpy_buffer(view, _PIXEL_FORMATS[color, channels])
+        return np.array(self._squash(frame, "rgb24"), np.uint8, order="C")
+
+    def _squash(self, frame: av.VideoFrame, pixel_format: str) -> Array:
+        # An interlaced frame weaves two moments together; one field is kept.
+        fields = 2 if frame.interlaced_frame else 1
+        small = self._reformatter.reformat(
+            frame, self.size, self.size * fields, pixel_format, threads=1
         )
+        return small.to_ndarray()[::fields]
+
+
+def _upright(pixels: Array, frame: av.VideoFrame) -> Array:
+    """Apply the turn and the mirroring that a video's header or a photo's Exif asks for."""
+    try:
+        # Not frame.side_data, whose reference cycle keeps the frame until a collection.
+        side_data = SideDataContainer(frame)
+    except ValueError:  # av 17, the last for Python 3.10, fails on meeting Exif side data
+        graph = av.filter.Graph()
+        source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
+        remove = graph.add("sidedata", f"mode=delete:type={_EXIF_SIDE_DATA}")
+        graph.link_nodes(source, remove, graph.add("buffersink")).configure()
+        graph.vpush(frame)
+        side_data = SideDataContainer(graph.vpull())
+    matrix = side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return pixels
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) goes to (ax + cy, bx + dy)
+    if abs(b) > abs(a):
+        pixels, a, d = pixels.swapaxes(0, 1), c, b
+    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
 def check_array(array: object, color: str) -> None:

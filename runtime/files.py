@@ -13,9 +13,8 @@ from edgecap.errors import EdgecapError
 def staged(target: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Yield a path at which to build a file or folder, and move it to `target` on success."""
     target = target.resolve()
-    vacant = not target.exists() or (target.is_dir() and not any(target.iterdir()))
-    if not (vacant or overwrite):
-        raise EdgecapError(f"{target} already exists; choose another name or allow overwriting")
+    if not overwrite:
+        _require_vacant(target)
     scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         scratch.mkdir(parents=True)
@@ -25,6 +24,8 @@ def staged(target: Path, *, overwrite: bool = False) -> Iterator[Path]:
     draft.parent.mkdir()
     try:
         yield draft
+        if not overwrite:
+            _require_vacant(target)  # again, as the work may have taken hours
         if target.is_dir():
             if not draft.is_dir():
                 raise EdgecapError(f"{target} is a folder; give a file name")
@@ -34,3 +35,8 @@ def staged(target: Path, *, overwrite: bool = False) -> Iterator[Path]:
         if (scratch / "old").exists() and not target.exists():  # interrupted between the renames
             (scratch / "old").rename(target)
         shutil.rmtree(scratch)
+
+
+def _require_vacant(target: Path) -> None:
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise EdgecapError(f"{target} already exists; choose another name or allow overwriting")

@@ -25,6 +25,7 @@ from edgecap.training.rollout import sample_captions, spell
 from edgecap.training.tasks.caption import CaptionTask
 
 _RIVALS = 1000
+_TEMPERATURE = 0.6  # explore near what beam search would say, not in the tail
 _DANGLING_COST = 0.3  # CIDEr pays for "a man is talking to a"; readers do not
 
 
@@ -70,7 +71,7 @@ class RewardTask(CaptionTask):
         memory = net.encode(token_batch(net, text_inputs(net.config, rows)), self.video(rows, rng))[
             2
         ]
-        tokens = sample_captions(net, memory, each)
+        tokens = sample_captions(net, memory, each, _TEMPERATURE)
         rewards = self._rewards(spell(net, tokens), [row for row in rows for _ in range(each)])
         rewards = rewards.view(len(rows), each).to(tokens.device)
         advantages = (rewards - rewards.mean(dim=1, keepdim=True)).view(-1, 1)
@@ -78,7 +79,7 @@ class RewardTask(CaptionTask):
         targets = tokens[:, 1:]
         real = targets != net.vocabulary.pad
         logits = net.logits(net.decode(tokens[:, :-1], memory)[real]).float()
-        surprise = F.cross_entropy(logits, targets[real], reduction="none")
+        surprise = F.cross_entropy(logits / _TEMPERATURE, targets[real], reduction="none")
         policy = (advantages.expand_as(real)[real] * surprise).sum() / len(tokens)
         references = token_batch(net, self.captions(rows, rng))
         return {

@@ -1,0 +1,113 @@
+"""The built-in models' own modes, `backbone` and `reward`, on tiny networks and real photographs."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from transformers import SiglipConfig, SiglipModel
+
+from edgecap.training.checkpoint import load_checkpoint
+from edgecap.training.config import RunConfig
+from edgecap.training.data.augment import degrade, random_crop
+from edgecap.training.train import train
+
+CAPTIONS = {
+    "motorcycle_left.png": "a red motorcycle in a garage",
+    "rocket.jpg": "a rocket on its launch pad",
+    "camera.png": "a man behind a tripod",
+    "coins.png": "rows of old coins",
+    "grass.png": "a patch of grass",
+    "retina.jpg": "the inside of an eye",
+}
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory, photos):
+    folder = tmp_path_factory.mktemp("recipe")
+    torch.manual_seed(0)
+    tower = {
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    siglip = SiglipConfig(text_config=tower, vision_config={**tower, "image_size": 32})
+    SiglipModel(siglip).save_pretrained(folder / "siglip")
+    rows = [{"frames": [str(photos / name)], "captions": [text]} for name, text in CAPTIONS.items()]
+    (folder / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    data = [{"path": folder / "data.jsonl"}]
+    return {
+        "out": folder / "run",
+        "cache": folder / "cache",
+        "train": data,
+        "validation": data,
+        "backbone": {
+            "image_teacher": str(folder / "siglip"),
+            "net": {"multiplier": 0.25, "picture_size": 64, "feature_width": 32},
+            "stored_size": 72,
+            "crop_size": 64,
+            "schedule": {
+                "epochs": 1,
+                "steps_per_epoch": 60,
+                "batch_size": 12,
+                "learning_rate": 5e-3,
+                "mixed_precision": False,
+            },
+        },
+    }
+
+
+@pytest.fixture(scope="module")
+def backbone(settings):
+    config = RunConfig.model_validate(settings)
+    return config.best("backbone"), train(config, "backbone")
+
+
+def test_a_backbone_learns_its_image_teachers_embeddings(backbone):
+    assert backbone[1].best()["score"] > 0.7
+
+
+def test_a_guided_backbone_imitates_the_guide_and_leaves_frozen_layers_alone(
+    settings, backbone, tmp_path
+):
+    stage = {
+        **settings["backbone"],
+        "guide": str(backbone[0]),
+        "init": str(backbone[0]),
+        "frozen_layers": 5,
+    }
+    config = RunConfig.model_validate({**settings, "out": tmp_path, "backbone": stage})
+    losses = train(config, "backbone").losses
+    assert losses[-1]["guide map"] < 0.9 * losses[0]["guide map"]
+    before, after = (
+        load_checkpoint(f).backbone.trunk for f in (backbone[0], config.best("backbone"))
+    )
+    torch.testing.assert_close(after[4].state_dict(), before[4].state_dict(), rtol=0, atol=0)
+    assert not torch.equal(after[5].reduce[0].weight, before[5].reduce[0].weight)
+
+
+def test_the_reward_alone_improves_an_undertrained_student(settings, backbone):
+    student = {
+        "backbone": str(backbone[0]),
+        "net": {"width": 32, "hidden": 32, "feature_width": 32, "max_words": 10},
+        "schedule": {"epochs": 1, "steps_per_epoch": 25, "batch_size": 6, "learning_rate": 5e-3},
+    }
+    reward = {
+        "init": str(settings["out"] / "student/best"),
+        "caption": 0,
+        "schedule": {"epochs": 1, "steps_per_epoch": 80, "batch_size": 6, "learning_rate": 2e-3},
+    }
+    config = RunConfig.model_validate({**settings, "student": student, "reward": reward})
+    before, after = train(config, "student"), train(config, "reward")
+    assert after.losses[-1]["minus reward"] < after.losses[0]["minus reward"] - 0.3
+    assert after.best()["cider"] > before.best()["cider"]
+
+
+def test_augmentation_gives_grey_and_dim_pictures_of_the_right_size():
+    rng = np.random.default_rng(0)
+    orange = np.full((72, 72, 3), (240, 120, 20), np.uint8)
+    pictures = np.stack([degrade(random_crop(orange, 64, rng), rng) for _ in range(40)])
+    assert pictures.shape == (40, 64, 64, 3) and pictures.dtype == np.uint8
+    red, _, blue = pictures.mean(axis=(1, 2)).T
+    assert (abs(red - blue) < 2).any() and (red - blue > 200).any() and (red < 50).any()

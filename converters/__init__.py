@@ -1,1 +1,7 @@
 """From a checkpoint to a verified bundle."""
+
+from edgecap.converters.exporting import export
+from edgecap.converters.options import ExportOptions
+from edgecap.converters.report import Report
+
+__all__ = ["ExportOptions", "Report", "export"]

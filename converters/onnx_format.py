@@ -1,23 +1,19 @@
-"""PyTorch graphs to ONNX, and ONNX to int8."""
-
-import tempfile
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+"""PyTorch graphs to ONNX, at each precision."""
 
 import onnx
 import torch
-from onnxruntime import quantization
 from torch import nn
 
-from edgecap.runtime.arrays import Array
+from edgecap.converters.onnx_editing import Rebuilder
+from edgecap.converters.onnx_integer import for_processor, for_tensorrt, measure_ranges
+from edgecap.converters.onnx_weights import as_fp16, as_int8
+from edgecap.runtime.arrays import Array, Pixels
+from edgecap.runtime.bundle import PER_BEAM, Graph
+from edgecap.targets import Target
 
-Inputs = Mapping[str, Array]
 
-_PER_BEAM = ("tokens", "past_keys", "past_values")
-
-
-def to_onnx(module: nn.Module, example: Inputs) -> onnx.ModelProto:
-    """Export one graph. Only the number of beams may vary."""
+def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
+    """Return one graph in fp32. Only the number of beams may vary."""
     tensors = {name: torch.tensor(array) for name, array in example.items()}
     beams = torch.export.Dim("beams")
     program = torch.onnx.export(
@@ -25,40 +21,42 @@ def to_onnx(module: nn.Module, example: Inputs) -> onnx.ModelProto:
         kwargs=tensors,
         input_names=list(tensors),
         output_names=list(module(**tensors)),
-        dynamic_shapes={name: {0: beams} if name in _PER_BEAM else None for name in tensors},
+        dynamic_shapes={name: {0: beams} if name in PER_BEAM else None for name in tensors},
         opset_version=18,
         verbose=False,
     )
     assert program is not None
-    model: onnx.ModelProto = program.model_proto
-    for node in model.graph.node:
+    graph = Rebuilder(program.model_proto)
+    for node in graph.model.graph.node:
         del node.metadata_props[:]  # stack traces, which name the exporting machine's paths
-    del model.graph.value_info[:]
-    return model
-
-
-def quantize(model: onnx.ModelProto, calibration: Sequence[Inputs] | None) -> bytes:
-    """Quantise weights to int8, and activations either statically or, uncalibrated, on the fly."""
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "model.onnx")
-        if calibration is None:
-            quantization.quantize_dynamic(
-                model, out, per_channel=True, op_types_to_quantize=["MatMul", "Gather"]
-            )
+        if node.op_type == "ReduceMean" and "pixels" in example:
+            # The same thing, but one that leaves the maps in the convolutions' blocked layout.
+            graph.add("GlobalAveragePool", node.input[:1], node.output[0])
         else:
-            quantization.quantize_static(
-                model,
-                out,
-                _Reader(calibration),
-                per_channel=True,
-                activation_type=quantization.QuantType.QUInt8,
-            )
-        return out.read_bytes()
+            graph.keep(node)
+    return graph.build().SerializeToString()
 
 
-class _Reader:
-    def __init__(self, inputs: Sequence[Inputs]) -> None:
-        self._inputs = iter(inputs)
+def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
+    """Store the weights at the board's precision."""
+    model = onnx.load_from_string(graph)
+    on_gpu = name == "backbone" and board.has_gpu
+    if board.precision == "int8":
+        model = as_int8(model, standard=on_gpu)
+    elif board.precision == "fp16":
+        model = as_fp16(model)
+    return _finish(model, on_gpu)
 
-    def get_next(self) -> Inputs | None:
-        return next(self._inputs, None)
+
+def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
+    """Make a backbone compute in int8, with ranges that suit `pictures`."""
+    model = onnx.load_from_string(backbone)
+    quantise = for_tensorrt if board.has_gpu else for_processor
+    model = quantise(model, measure_ranges(model, pictures))
+    return _finish(as_int8(model, standard=board.has_gpu), board.has_gpu)
+
+
+def _finish(model: onnx.ModelProto, on_gpu: bool) -> bytes:
+    if on_gpu:  # TensorRT takes only those parts of a graph whose inputs have known shapes
+        model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    return model.SerializeToString()

@@ -9,12 +9,16 @@ from typing import Any, Literal, get_args
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.vocabulary import Vocabulary
+from edgecap.targets.catalogue import FORMATS
 
 FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
 
 Graph = Literal["backbone", "encoder", "decoder"]
 GRAPHS: tuple[Graph, ...] = get_args(Graph)
+
+# The decoder's inputs that have a row for each beam, as all its outputs do.
+PER_BEAM = ("tokens", "past_keys", "past_values")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,15 @@ class ModelSpec:
             value = getattr(self, name)
             if not isinstance(value, (int, kind)) or (kind is int and value < 0):
                 raise ValueError(f"{name} is {value!r}")
+
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the shapes, after the first axis, of the inputs that the pipeline makes."""
+        return {
+            "pixels": (self.picture_size, self.picture_size, 3),
+            "features": (self.frames, self.feature_width),
+            "text": (self.transcript_words,),
+            "past_keys": (self.cache_heads, self.max_words, self.head_width),
+        }
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,8 @@ def read_bundle(folder: Path) -> Bundle:
                 f"{folder}: bundle format {manifest['format_version']} is newer than this "
                 f"edgecap reads ({FORMAT_VERSION}); upgrade edgecap"
             )
+        if manifest["format"] not in FORMATS:
+            raise ValueError(f"format is {manifest['format']!r}")
         bundle = Bundle(
             spec=ModelSpec(**manifest["model"]),
             vocabulary=Vocabulary(manifest["vocabulary"]),
@@ -97,7 +112,7 @@ def read_bundle(folder: Path) -> Bundle:
         raise _damaged(folder, f"{Path(error.filename).name}: {error.strerror}") from error
     except KeyError as error:
         raise _damaged(folder, f"{MANIFEST} lacks {error}") from error
-    except (TypeError, ValueError) as error:
+    except (RecursionError, TypeError, ValueError) as error:
         raise _damaged(folder, f"{MANIFEST}: {error}") from error
     return bundle
 

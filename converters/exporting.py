@@ -1,0 +1,127 @@
+"""Turn a checkpoint into a bundle, and write it only if it still captions as the original does."""
+
+import importlib
+import logging
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Protocol, cast
+
+import numpy as np
+from torch import nn
+
+from edgecap.builtin import StrPath
+from edgecap.converters.balance import balance
+from edgecap.converters.footage import Clip, gather, labelled_clips
+from edgecap.converters.options import MAX_ERRORS, ExportOptions
+from edgecap.converters.quiet import quiet
+from edgecap.converters.report import Report
+from edgecap.converters.rewrite import FastBackbone
+from edgecap.converters.verification import check, verify
+from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Array, Pixels
+from edgecap.runtime.bundle import MANIFEST, Bundle, Graph, write_bundle
+from edgecap.runtime.files import staged
+from edgecap.runtime.pipeline import BEAM_WIDTH
+from edgecap.targets import Target
+from edgecap.training.checkpoint import Checkpoint, load_checkpoint
+from edgecap.training.networks.graphs import TorchEngine
+
+logger = logging.getLogger(__name__)
+
+# A running bundle is in memory about three times: as files, as parsed, and packed for the kernels.
+_COPIES_IN_MEMORY = 3
+
+
+class _Format(Protocol):
+    """What onnx_format and tflite_format each provide."""
+
+    def trace(self, module: nn.Module, example: dict[str, Array]) -> bytes: ...
+
+    def shrink(self, graph: bytes, name: Graph, board: Target) -> bytes: ...
+
+    def to_integers(self, backbone: bytes, pictures: Pixels, board: Target) -> bytes: ...
+
+
+def export(model: StrPath, out: StrPath, options: ExportOptions | None = None) -> Report:
+    """Write a verified bundle of a built-in model or a checkpoint's folder into the folder `out`.
+
+    A bundle past its tolerance raises EdgecapError, and whatever was at `out` stays.
+    """
+    options, out = options or ExportOptions(), Path(out)
+    board = options.board()
+    if out.exists() and not (out / MANIFEST).is_file() and (out.is_file() or any(out.iterdir())):
+        raise EdgecapError(f"{out} exists and is not a bundle; choose another name")
+    checkpoint = load_checkpoint(model)
+    spec = checkpoint.spec()
+    if checkpoint.backbone is None:
+        raise EdgecapError(f"{model} has no backbone to see pictures with; train a student on one")
+    with staged(out, overwrite=options.overwrite) as draft:
+        clips: Iterable[Clip]
+        pictures, clips = gather(options.calibration, spec)
+        if options.labelled is not None:
+            clips = labelled_clips(options.labelled, spec)
+        bundle, arithmetic = convert(checkpoint, board, pictures)
+        megabytes = _COPIES_IN_MEMORY * sum(map(len, bundle.graphs.values())) / 1e6
+        if megabytes > board.memory_mb:
+            raise EdgecapError(
+                f"the bundle needs about {megabytes:.0f} MB to run, and {board.name} has "
+                f"{board.memory_mb} MB; choose int8 or a smaller model"
+            )
+        logger.info("verifying")
+        report = verify(bundle, arithmetic, checkpoint, clips)
+        max_error = MAX_ERRORS[board.precision] if options.max_error is None else options.max_error
+        check(report, max_error, options.max_cider_loss)
+        write_bundle(replace(bundle, verification=asdict(report)), draft)
+    return report
+
+
+def convert(
+    checkpoint: Checkpoint, board: Target, pictures: Pixels
+) -> tuple[Bundle, dict[Graph, str]]:
+    """Return an unverified bundle, and a word on the arithmetic of each of its graphs."""
+    with quiet():  # imported only now, so that ONNX needs none of LiteRT's converter
+        form = cast(_Format, importlib.import_module(f"{__package__}.{board.format}_format"))
+    assert checkpoint.backbone is not None
+    net, int8 = checkpoint.captioner(), board.precision == "int8"
+    engine = TorchEngine(net, None)
+    backbone = FastBackbone(checkpoint.backbone, board.format)
+    # MobileNet's features move by a tenth when its activations are rounded, so it keeps floats.
+    integers = int8 and checkpoint.backbone.config.trunk == "shufflenet"
+    modules = {"backbone": balance(backbone, pictures) if integers else backbone, **engine.graphs}
+    graphs: dict[Graph, bytes] = {}
+    arithmetic: dict[Graph, str] = {}
+    for name, example in _examples(checkpoint, engine, pictures).items():
+        logger.info("converting the %s", name)
+        with quiet():
+            traced = form.trace(modules[name], example)
+            if name == "backbone" and integers:
+                graphs[name] = form.to_integers(traced, pictures, board)
+                arithmetic[name] = "static int8"
+            else:
+                graphs[name] = form.shrink(traced, name, board)
+                dynamic = int8 and name != "backbone"
+                arithmetic[name] = "dynamic int8" if dynamic else f"{board.precision} weights"
+    spec = checkpoint.spec()
+    bundle = Bundle(spec, net.vocabulary, board.format, board.precision, board.name, graphs, {})
+    return bundle, arithmetic
+
+
+def _examples(
+    checkpoint: Checkpoint, engine: TorchEngine, pictures: Pixels
+) -> dict[Graph, dict[str, Array]]:
+    """Return inputs of the right names, shapes and types for each graph."""
+    spec = checkpoint.spec()
+    shapes = spec.input_shapes()
+    encoder: dict[str, Array] = {"features": np.ones((1, *shapes["features"]), np.float32)}
+    if spec.transcript_words:
+        encoder["text"] = np.ones((1, *shapes["text"]), np.int32)
+    past = np.zeros((BEAM_WIDTH, *shapes["past_keys"]), np.float32)
+    decoder = {
+        "tokens": np.zeros(BEAM_WIDTH, np.int32),
+        "position": np.zeros(1, np.int32),
+        "past_keys": past,
+        "past_values": past,
+        **engine.run("encoder", encoder),
+    }
+    return {"backbone": {"pixels": pictures[:1]}, "encoder": encoder, "decoder": decoder}

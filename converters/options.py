@@ -1,0 +1,43 @@
+"""What to export, and how far it may stray."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from edgecap.builtin import StrPath
+from edgecap.errors import EdgecapError
+from edgecap.targets import Target, detect, load_target
+from edgecap.targets.catalogue import FORMATS, PRECISIONS, Format, Precision
+
+# Relative error of any one graph's outputs.
+MAX_ERRORS: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.02, "int8": 0.15}
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """Settings for `export`. The target decides the format and precision unless they are given."""
+
+    target: StrPath | None = None  # a board's name or JSON file; by default, this machine
+    format: Format | None = None
+    precision: Precision | None = None
+    calibration: Sequence[StrPath] = ()  # videos, photos, folders of them, or JSONL manifests
+    labelled: StrPath | None = None  # a manifest with captions, on which CIDEr is compared
+    max_error: float | None = None  # by default, the precision's entry in MAX_ERRORS
+    max_cider_loss: float = 1.0
+    overwrite: bool = False  # whether a bundle already at the destination may be replaced
+
+    def __post_init__(self) -> None:
+        for name, choices in (("format", FORMATS), ("precision", PRECISIONS)):
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise EdgecapError(f"{name} must be {' or '.join(choices)}, not {value!r}")
+        for name in ("max_error", "max_cider_loss"):
+            if (value := getattr(self, name)) is not None and not value >= 0:
+                raise EdgecapError(f"{name} must be 0 or more, not {value!r}")
+        if not isinstance(self.calibration, list | tuple):
+            raise EdgecapError("calibration must be a list of files or folders")
+
+    def board(self) -> Target:
+        """Return the target, with the format and precision that were asked for."""
+        board = detect() if self.target is None else load_target(self.target)
+        return replace(
+            board, format=self.format or board.format, precision=self.precision or board.precision
+        )

@@ -1,0 +1,124 @@
+"""A backbone rebuilt to compute the same function with the operators that engines run fastest."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from edgecap.targets.catalogue import Format
+from edgecap.training.networks.backbone import Backbone
+from edgecap.training.networks.shufflenet import ChannelShuffle, ShuffleNet, ShuffleUnit
+
+
+class FastBackbone(nn.Module):
+    """The backbone graph: pixels, uint8 (1, size, size, 3) -> features (1, feature_width)."""
+
+    mean: Tensor
+
+    def __init__(self, backbone: Backbone, format: Format) -> None:
+        super().__init__()
+        backbone = copy.deepcopy(backbone).eval().requires_grad_(False)
+        _fold_batch_norms(backbone)
+        layers = list(backbone.trunk)
+        # The mean cannot join the scale in the weights: the padding would stop being average grey.
+        self.register_buffer("mean", backbone.mean[:, None, None])
+        stem = layers[0]
+        assert isinstance(stem, nn.Conv2d)
+        stem.weight.mul_(backbone.scale[:, None, None])
+        if isinstance(backbone.trunk, ShuffleNet):
+            layers = [_rewrite_shufflenet(layer, format) for layer in layers]
+        self.trunk = nn.Sequential(*layers)
+        self.pool, self.projection = backbone.pool, backbone.projection
+        self.eval().requires_grad_(False)
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        maps = self.trunk(pixels.float().permute(0, 3, 1, 2).contiguous() - self.mean)
+        return {"features": self.projection(self.pool(maps).flatten(1))}
+
+
+class FastShuffleUnit(nn.Module):
+    """A ShuffleUnit that shuffles after its depthwise filter, where a strided map is smaller."""
+
+    def __init__(self, unit: ShuffleUnit, format: Format) -> None:
+        super().__init__()
+        shuffle, reduce, depthwise, expand = unit.shuffle, unit.reduce, unit.depthwise, unit.expand
+        assert isinstance(shuffle, ChannelShuffle) and isinstance(reduce, nn.Conv2d)
+        assert isinstance(depthwise, nn.Conv2d) and isinstance(expand, nn.Conv2d)
+        self.reduce: nn.Conv2d = reduce
+        self.depthwise: nn.Conv2d = depthwise
+        self.expand: nn.Conv2d = expand
+        self.order = torch.arange(shuffle.channels).view(shuffle.groups, -1).T.flatten()
+        self.shuffle: nn.Module = nn.Identity()
+        if self.reduce.groups == 1:  # an ungrouped filter can give its channels in any order
+            _reorder(self.reduce, self.order)
+            self.order = self.order.sort().values
+        else:
+            _reorder(self.depthwise, self.order.argsort())
+            self.shuffle = _Gather(self.order) if format == "onnx" else _Transpose(shuffle.groups)
+        self.shortcut: nn.Module | None = None
+        if unit.stride == 2:
+            self.shortcut = _average_as_convolution(self.reduce.in_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.expand(self.shuffle(self.depthwise(F.relu(self.reduce(x)))))
+        if self.shortcut is None:
+            return F.relu(x + branch)
+        return torch.cat([self.shortcut(x), F.relu(branch)], dim=1)
+
+
+class _Gather(nn.Module):
+    """ONNX Runtime copies whole channels faster than it transposes five axes."""
+
+    order: Tensor
+
+    def __init__(self, order: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("order", order.int())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(1, self.order)
+
+
+class _Transpose(nn.Module):
+    """LiteRT's fast kernels have no gather, and stop at four axes."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        last = x.permute(0, 2, 3, 1)
+        grouped = last.reshape(-1, self.groups, last.shape[3] // self.groups)
+        return grouped.transpose(1, 2).reshape(last.shape).permute(0, 3, 1, 2)
+
+
+def _rewrite_shufflenet(layer: nn.Module, format: Format) -> nn.Module:
+    if isinstance(layer, ShuffleUnit):
+        return FastShuffleUnit(layer, format)
+    if isinstance(layer, nn.MaxPool2d) and format == "tflite":
+        # LiteRT would pad with minus infinity, which int8 cannot hold. After a ReLU, zero serves.
+        return nn.Sequential(nn.ZeroPad2d(1), nn.MaxPool2d(3, 2))
+    return layer
+
+
+def _average_as_convolution(channels: int) -> nn.Conv2d:
+    """Return a 3x3 average with stride 2. Neither engine has a fast int8 average pool."""
+    average = nn.Conv2d(channels, channels, 3, 2, 1, groups=channels, bias=False)
+    nn.init.constant_(average.weight, 1 / 9)
+    return average
+
+
+def _reorder(convolution: nn.Conv2d, order: Tensor) -> None:
+    for parameter in convolution.parameters():
+        parameter.copy_(parameter[order])
+
+
+def _fold_batch_norms(module: nn.Module) -> None:
+    for name, child in module.named_children():
+        if isinstance(child, nn.Sequential) and isinstance(child[-1], nn.BatchNorm2d):
+            assert isinstance(child[0], nn.Conv2d)
+            setattr(module, name, fuse_conv_bn_eval(child[0], child[-1]))
+        else:
+            _fold_batch_norms(child)

@@ -12,8 +12,8 @@ from edgecap.runtime.bundle import PER_BEAM, Graph
 from edgecap.targets import Target
 
 
-def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
-    """Return one graph in fp32. Only the number of beams may vary."""
+def to_onnx(module: nn.Module, example: dict[str, Array]) -> onnx.ModelProto:
+    """Return one graph as PyTorch exports it. Only the number of beams may vary."""
     tensors = {name: torch.tensor(array) for name, array in example.items()}
     beams = torch.export.Dim("beams")
     program = torch.onnx.export(
@@ -26,7 +26,13 @@ def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
         verbose=False,
     )
     assert program is not None
-    graph = Rebuilder(program.model_proto)
+    model: onnx.ModelProto = program.model_proto
+    return model
+
+
+def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
+    """Return one graph in fp32."""
+    graph = Rebuilder(to_onnx(module, example))
     for node in graph.model.graph.node:
         del node.metadata_props[:]  # stack traces, which name the exporting machine's paths
         if node.op_type == "ReduceMean" and "pixels" in example:

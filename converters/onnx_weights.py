@@ -82,7 +82,9 @@ class _Int8Weights(Rebuilder):
         name, ids = node.output[0], node.input[1]
         columns = self.add("Gather", [table, ids], f"{name}_q", axis=1)
         wide = self.add("Cast", [columns], f"{name}_f", to=_FLOAT)
-        scaled = self.add("Mul", [wide, self.add("Gather", [scales, ids], f"{name}_s")], f"{name}_t")
+        scaled = self.add(
+            "Mul", [wide, self.add("Gather", [scales, ids], f"{name}_s")], f"{name}_t"
+        )
         self.add("Transpose", [scaled], name, perm=(1, 2, 0))
 
     def _matrix(self, name: str, by_rows: bool) -> tuple[str, str]:

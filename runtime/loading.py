@@ -47,7 +47,7 @@ def start_bundle(bundle: Bundle, name: str, options: EngineOptions, board: Targe
         )
     if kind not in installed_engines():
         raise EdgecapError(f"{name} needs the {kind} engine; {_INSTALL[kind]}")
-    threads = options.threads or min(board.threads, _usable_cores())
+    threads = options.threads or min(board.threads, usable_cores())
     if kind == "onnx":
         from edgecap.runtime.onnx_engine import OnnxEngine
 
@@ -80,5 +80,6 @@ def _choose_built_in(
     )
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

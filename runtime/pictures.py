@@ -19,7 +19,7 @@ Color = Literal["bgr", "rgb"]
 
 _ROWS_KEPT = 2  # at least this many of an array's rows go into each row of the result
 _MAX_COLUMNS = 16384
-_EXIF_SIDE_DATA = 31
+_AWKWARD_SIDE_DATA = (15, 31)  # a colour profile and Exif, as FFmpeg numbers them
 _PIXEL_FORMATS = {
     ("bgr", 1): "gray",
     ("bgr", 3): "bgr24",
@@ -92,17 +92,15 @@ class Resizer:
 
 def _upright(pixels: Array, frame: av.VideoFrame) -> Array:
     """Apply the turn and the mirroring that a video's header or a photo's Exif asks for."""
-    try:
-        # Not frame.side_data, whose reference cycle keeps the frame until a collection.
-        side_data = SideDataContainer(frame)
-    except ValueError:  # av 17, the last for Python 3.10, fails on meeting Exif side data
-        graph = av.filter.Graph()
-        source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
-        remove = graph.add("sidedata", f"mode=delete:type={_EXIF_SIDE_DATA}")
-        graph.link_nodes(source, remove, graph.add("buffersink")).configure()
-        graph.vpush(frame)
-        side_data = SideDataContainer(graph.vpull())
-    matrix = side_data.get("DISPLAYMATRIX")
+    # PyAV frees a colour profile's name twice on listing side data, and version 17 fails on Exif,
+    # so both are removed first. frame.side_data would also leave a reference cycle.
+    graph = av.filter.Graph()
+    graph.threads = 1
+    source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
+    removals = [graph.add("sidedata", f"mode=delete:type={kind}") for kind in _AWKWARD_SIDE_DATA]
+    graph.link_nodes(source, *removals, graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    matrix = SideDataContainer(graph.vpull()).get("DISPLAYMATRIX")
     if matrix is None:
         return pixels
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) goes to (ax + cy, bx + dy)

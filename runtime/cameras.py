@@ -28,6 +28,7 @@ from edgecap.runtime.video import FrameReader
 TIMEOUT = 5.0  # seconds, to open a stream and to read from it
 _KEYFRAME_TIMEOUT = 30.0  # seconds of data without a picture; cameras send a keyframe every 1 to 10
 _BACKLOG = 1.0  # seconds of never having to wait for data, which means that it is queueing up
+_SHARP_SIZE = 640  # pixels; tells the file decoder how much detail a preview will show
 _WAIT = 0.002  # seconds; a read that returns sooner found its data waiting
 
 _STREAM_OPTIONS = {
@@ -127,17 +128,10 @@ def _picamera2(number: int) -> Shots:
 
 
 def _file(path: Path, fps: float | None) -> Shots:
-    class Keeping(Resizer):
-        def from_frame(self, frame: av.VideoFrame):  # type: ignore[no-untyped-def]
-            self.frame = frame
-            return super().from_frame(frame)
-
-    resizer, timer = Keeping(32), StageTimer()
-    reader = FrameReader(path, INTERVAL, resizer, timer, fps=fps)
+    reader = FrameReader(path, INTERVAL, Resizer(_SHARP_SIZE), StageTimer(), fps=fps)
     try:
-        for frame in reader:
-            timer.laps.clear()  # they would grow with the file
-            yield Shot(resizer.frame, frame.time)
+        for frame, time in reader.decoded():
+            yield Shot(frame, time)
     except EdgecapError as error:
         raise SetupError(str(error)) from error
     if reader.partial:

@@ -6,7 +6,16 @@ from dataclasses import dataclass, field, replace
 
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.pipeline import Pipeline
-from edgecap.runtime.scenes import SAME_SCENE, Look, SceneFinder, Viewer, average, describe, distance, settled
+from edgecap.runtime.scenes import (
+    SAME_SCENE,
+    Look,
+    SceneFinder,
+    Viewer,
+    average,
+    describe,
+    distance,
+    settled,
+)
 from edgecap.runtime.timing import StageTimer
 from edgecap.runtime.video import FrameReader
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgecap.builtin import DEFAULT_MODEL, StrPath
+from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
 from edgecap.runtime.blank import BLANK_TEXTS, without_blanks
@@ -22,6 +22,7 @@ from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
 from edgecap.runtime.urls import is_url, redact
 from edgecap.runtime.video import Clip, FrameReader, sample_clip
+from edgecap.targets.catalogue import MAX_THREADS
 
 if TYPE_CHECKING:  # imported where they are used, to keep start-up short
     from edgecap.runtime.live import State, Stream
@@ -29,7 +30,6 @@ if TYPE_CHECKING:  # imported where they are used, to keep start-up short
 
 MAX_BEAM = 32
 MAX_FRAMES = 256
-MAX_THREADS = 64
 
 _BLANK_FRAMES = 32  # looked at before a whole clip is called blank
 
@@ -38,7 +38,7 @@ class Captioner:
     """A loaded model. Threads may share one.
 
     Args:
-        model: A built-in model's name, or a bundle's folder.
+        model: A built-in model's name, or a bundle's folder; by default, the board's choice.
         threads: Processor threads; by default, what suits this board.
         beam: Captions that the search keeps at each step; 1 is greedy.
         frames: Frames to look at in each clip; by default, as many as the model was trained on.
@@ -48,7 +48,7 @@ class Captioner:
 
     def __init__(
         self,
-        model: StrPath = DEFAULT_MODEL,
+        model: StrPath | None = None,
         *,
         threads: int | None = None,
         beam: int = BEAM_WIDTH,
@@ -141,7 +141,13 @@ class Captioner:
             raise EdgecapError("timeline reads a file; push arrays to stream() instead")
         timer, resizer = StageTimer(), Resizer(self.pipeline.spec.picture_size)
         reader = FrameReader(
-            _file(source), INTERVAL, resizer, timer, fps=fps, threads=self.model.threads
+            _file(source),
+            INTERVAL,
+            resizer,
+            timer,
+            fps=fps,
+            threads=self.model.threads,
+            max_pixels=max_pixels,
         )
         return find_events(self.pipeline, reader, timer)
 

@@ -52,7 +52,6 @@ def command(
             if publisher:
                 publisher.set_available(state == "live")
 
-        tell_broker("connecting")
         watch = stack.enter_context(
             captioner.watch(source, wait=wait, fps=fps, on_state=tell_broker)
         )

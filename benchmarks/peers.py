@@ -1,0 +1,232 @@
+"""edgecap beside its peers: latency, memory, install size and quality, and the target ratios."""
+
+import json
+import multiprocessing
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import distribution
+from pathlib import Path
+from statistics import mean, median
+
+import click
+from common import (
+    Cost,
+    clock_option,
+    footage,
+    print_conditions,
+    print_table,
+    run_process,
+    work_option,
+)
+from contenders import (
+    OURS,
+    PLAIN,
+    SMALL_MODEL,
+    SMOLVLM,
+    STUDENT,
+    Contender,
+    Job,
+    Run,
+    backbones,
+    exports_folder,
+    read_frames,
+)
+from overhead import process_costs, timing_share
+from packaging.requirements import Requirement
+
+from edgecap import Captioner
+from edgecap.builtin import DEFAULT_MODEL, locate
+from edgecap.runtime.files import staged
+from edgecap.targets.sensors import memory
+
+CLIPS = "bikes.mp4", "bigbuckbunny.mp4", "carphone_pristine.mp4"
+
+_loaded: tuple[Job, Run]  # in a contender's own process
+
+
+def _load(contender: Contender, job: Job) -> None:
+    global _loaded
+    warnings.simplefilter("ignore")
+    _loaded = job, contender.load(job)
+    _loaded[1](job.clips[0])
+
+
+def _time(clip: int, repeats: int) -> list[Cost]:
+    job, run = _loaded
+    costs = []
+    for _ in range(repeats):
+        wall, cpu = time.perf_counter(), time.process_time()
+        run(job.clips[clip])
+        costs.append(Cost(time.perf_counter() - wall, time.process_time() - cpu, memory().peak))
+    return costs
+
+
+def _caption(video: Path) -> str:
+    return _loaded[1](video)
+
+
+class Entrant:
+    """A contender, loaded and warmed up in a process of its own."""
+
+    def __init__(self, contender: Contender, job: Job) -> None:
+        click.echo(f"loading {contender.name}", err=True)
+        self.contender = contender
+        self.costs: list[list[Cost]] = [[] for _ in job.clips]
+        self.process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.process.submit(_load, contender, job).result()
+
+    def time(self, clip: int) -> None:
+        self.costs[clip] += self.process.submit(_time, clip, self.contender.repeats).result()
+
+    def milliseconds(self, clock: str) -> float:
+        """Return the mean over the clips of each one's median."""
+        return mean(median(cost.milliseconds(clock) for cost in clip) for clip in self.costs)
+
+    @property
+    def peak_mb(self) -> float:
+        return max(cost.peak_mb for clip in self.costs for cost in clip)
+
+
+def library_mb(names: Iterable[str]) -> float:
+    """Return the installed size of some packages and of all that they require."""
+    sizes, waiting = {}, list(names)
+    while waiting:
+        package = distribution(waiting.pop())
+        if package.name not in sizes:
+            sizes[package.name] = sum(file.size or 0 for file in package.files or ())
+            needs = map(Requirement, package.requires or ())
+            waiting += [n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""})]
+    return sum(sizes.values()) / 1e6
+
+
+def weights_mb(job: Job) -> dict[Contender, float]:
+    """Return the size of each contender's model files."""
+    from huggingface_hub import hf_hub_download
+
+    from edgecap.adapt.options import DEFAULT_TEACHER
+
+    smolvlm = Path(hf_hub_download(DEFAULT_TEACHER, "model.safetensors", local_files_only=True))
+    files = {
+        **{contender: locate(name, "onnx").iterdir() for name, contender in OURS.items()},
+        PLAIN: (job.exports / "plain").iterdir(),
+        **{contender: [smolvlm] for contender in SMOLVLM.values()},
+    }
+    return {c: sum(file.stat().st_size for file in group) / 1e6 for c, group in files.items()}
+
+
+def quality(entrant: Entrant, manifest: Path, work: Path, caption_peers: bool) -> list[str]:
+    """Return CIDEr and findability. SmolVLM2's captions are kept, since they take minutes."""
+    from edgecap.training.config import DataSet
+    from edgecap.training.data.samples import read_samples
+    from edgecap.training.findable import findable
+    from edgecap.training.metrics import cider
+
+    samples = read_samples(DataSet(path=manifest))
+    if any(len(sample.files) > 1 or sample.span for sample in samples):
+        raise click.ClickException(f"{manifest}: each sample must be one whole video")
+    videos = [sample.files[0] for sample in samples]
+    precision = next((p for p, peer in SMOLVLM.items() if peer is entrant.contender), None)
+    kept = work / f"smolvlm2-{precision}-captions.json"
+    texts = json.loads(kept.read_bytes()) if precision and kept.exists() else {}
+    missing = [video for video in videos if str(video) not in texts]
+    if entrant.contender is STUDENT or (precision and missing and not caption_peers):
+        return ["", ""]
+    with click.progressbar(missing, label=entrant.contender.name, file=sys.stderr) as progress:
+        for video in progress:
+            texts[str(video)] = entrant.process.submit(_caption, video).result()
+            if precision:
+                with staged(kept, overwrite=True) as draft:
+                    draft.write_text(json.dumps(texts, indent=0))
+    captions, references = [texts[str(v)] for v in videos], [s.captions for s in samples]
+    return [f"{cider(captions, references):.1f}", f"{findable(captions, references):.0f}"]
+
+
+def target(name: str, value: float, bound: float, unit: str, most: bool = False) -> Sequence[str]:
+    """Return a row that sets a figure against its target."""
+    met = value <= bound if most else value >= bound
+    goal = f"at {'most' if most else 'least'} {bound:g}{unit}"
+    figure = f"{value:.{0 if value >= 50 else 1 if value >= 5 else 2}f}{unit}"
+    return name, figure, goal, "yes" if met else "**no**"
+
+
+@click.command(help=__doc__)
+@click.option("--threads", default=1, show_default=True, help="For every contender.")
+@click.option("--rounds", default=1, show_default=True, help="Turns at each clip.")
+@click.option(
+    "--quality",
+    "manifest",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A manifest of captioned videos to score on.",
+)
+@click.option("--caption-peers", is_flag=True, help="Have SmolVLM2 caption the manifest too.")
+@clock_option
+@work_option
+def main(
+    threads: int, rounds: int, manifest: Path | None, caption_peers: bool, clock: str, work: Path
+) -> None:
+    exports = exports_folder(work)
+    if not exports.exists():
+        click.echo("exporting the baselines", err=True)
+        run_process(sys.executable, Path(__file__).with_name("baselines.py"), SMALL_MODEL, exports)
+    count = max(Captioner(name).frames for name in OURS)
+    job = Job(threads, exports, [read_frames(footage(name), count) for name in CLIPS])
+
+    captioners = {c: Entrant(c, job) for c in [*OURS.values(), PLAIN, STUDENT, *SMOLVLM.values()]}
+    trunks = [Entrant(contender, job) for contender in backbones()]
+    click.echo("timing", err=True)
+    for clip in list(range(len(CLIPS))) * rounds:
+        for entrant in [*captioners.values(), *trunks]:
+            entrant.time(clip)
+    whole, imports = process_costs(threads)
+    timing = timing_share(Captioner(SMALL_MODEL, threads=threads), job.clips[0], clock)
+
+    ms = {contender: entrant.milliseconds(clock) for contender, entrant in captioners.items()}
+    small, default, reference = OURS[SMALL_MODEL], OURS[DEFAULT_MODEL], SMOLVLM["fp32"]
+    weights = weights_mb(job)
+    header = ["Captioner", "Frames to caption, ms", "Time against ours", "Peak memory, MB"]
+    header += ["Libraries, MB", "Weights, MB", *(["CIDEr", "Findable"] if manifest else [])]
+    rows = [
+        [
+            contender.name,
+            f"{ms[contender]:,.{int(ms[contender] < 100)}f}",
+            f"{ms[contender] / ms[small]:.{int(ms[contender] < 10 * ms[small])}f}x",
+            f"{entrant.peak_mb:,.0f}",
+            f"{library_mb(contender.libraries):,.0f}",
+            f"{weights[contender]:,.0f}" if contender in weights else "",
+            *(quality(entrant, manifest, work, caption_peers) if manifest else []),
+        ]
+        for contender, entrant in captioners.items()
+    ]
+    print_conditions(threads, clock, "onnxruntime", "torch", "transformers")
+    print_table(header, rows)
+    print_table(
+        [f"`{SMALL_MODEL}` backbone", "ms a frame"],
+        [(trunk.contender.name, f"{trunk.milliseconds(clock):.2f}") for trunk in trunks],
+    )
+    whole_ms, imports_ms = (median(c.milliseconds(clock) for c in cs) for cs in (whole, imports))
+    ours_mb = max(captioners[contender].peak_mb for contender in OURS.values())
+    start_up = f"`edgecap caption` ({whole_ms:.0f} ms) against its imports ({imports_ms:.0f} ms)"
+    print_table(
+        ["Target", "Measured", "Goal", "Met"],
+        [
+            target(f"`{SMALL_MODEL}` against SmolVLM2, fp32", ms[reference] / ms[small], 200, "x"),
+            target("Default model against SmolVLM2, fp32", ms[reference] / ms[default], 100, "x"),
+            target(
+                f"`{SMALL_MODEL}` against the paper's student", ms[STUDENT] / ms[small], 20, "x"
+            ),
+            target(f"`{SMALL_MODEL}` against its plain export", ms[PLAIN] / ms[small], 2, "x"),
+            target(
+                "SmolVLM2's memory against ours", captioners[reference].peak_mb / ours_mb, 10, "x"
+            ),
+            target(start_up, whole_ms / imports_ms, 2, "x", most=True),
+            target("Its peak memory", max(c.peak_mb for c in whole), 150, " MB", most=True),
+            target("Time added by stage timing", 100 * timing, 2, "%", most=True),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

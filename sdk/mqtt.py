@@ -92,7 +92,7 @@ class Publisher:
         }
         self._retained = {
             f"homeassistant/sensor/{identity}/config": json.dumps(discovery),
-            self._availability: "online",
+            self._availability: "offline",  # until the camera delivers
         }
         self._lock = threading.Lock()  # keeps a resent value from overtaking a newer one
         self._first_answer: Future[Any] = Future()

@@ -1,0 +1,90 @@
+"""How much the server takes on. A request beyond a limit is refused at once, never kept waiting."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from time import monotonic
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from edgecap.server.errors import refuse
+
+MAX_IMAGES = 128
+MAX_PIXELS = 52_000_000  # in one picture: a 50-megapixel photo, or 8K video
+MAX_PROMPT_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For one kind of request."""
+
+    size: int  # bytes in one body; all the bodies in hand may total twice this
+    queue: int = 32  # requests arriving, waiting or being captioned
+    slowest: float = 10_000  # bytes a second
+    patience: float = 20  # seconds by which a body may fall behind that rate
+
+
+CHAT = Limits(size=32_000_000)  # held in memory
+UPLOADS = Limits(size=1_000_000_000)  # held in temporary files
+
+
+@dataclass
+class Admission:
+    """ASGI middleware that holds the requests for some paths to `limits`."""
+
+    app: ASGIApp
+    paths: Collection[str]
+    limits: Limits
+    _requests: int = 0
+    _bytes: int = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") not in self.paths:
+            return await self.app(scope, receive, send)
+        limits = self.limits
+        held = received = 0
+        deadline: float | None = monotonic() + limits.patience
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if size > limits.size:
+                raise HTTPException(413, f"the request is over {limits.size / 1e6:g} MB; send less")
+            more = max(size - held, 0)
+            if self._bytes + more > 2 * limits.size:
+                raise _busy()
+            self._bytes += more
+            held += more
+
+        async def receive_within_limits() -> Message:
+            nonlocal received, deadline
+            if deadline is None:  # the body is in; a streamed response listens for the hang-up
+                return await receive()
+            try:
+                message = await asyncio.wait_for(receive(), deadline - monotonic())
+            except asyncio.TimeoutError:
+                raise HTTPException(408, "the request arrived too slowly; send it again") from None
+            size = len(message.get("body", b""))
+            received += size
+            hold(received)  # a chunked body declares no length
+            deadline = min(deadline + size / limits.slowest, monotonic() + limits.patience)
+            if not message.get("more_body"):
+                deadline = None
+            return message
+
+        self._requests += 1
+        try:
+            if self._requests > limits.queue:
+                raise _busy()
+            hold(int(Headers(scope=scope).get("content-length", 0)))
+            await self.app(scope, receive_within_limits, send)
+        except HTTPException as error:
+            await refuse(error.status_code, error.detail, error.headers)(scope, receive, send)
+        finally:
+            self._requests -= 1
+            self._bytes -= held
+
+
+def _busy() -> HTTPException:
+    return HTTPException(503, "the server's queue is full; try again", {"Retry-After": "1"})

@@ -150,6 +150,23 @@ def test_a_wrong_password_or_an_absent_broker_is_an_error(broker):
     assert "mistake" not in f"{wrong.value}{absent.value}"
 
 
+def test_tls_needs_a_trusted_certificate(broker, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    options = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *options], check=True)
+    broker.stop()
+    with (tmp_path / "mosquitto.conf").open("a") as config:
+        config.write(f"keyfile {key}\ncertfile {certificate}\n")
+    broker.start()
+    url = broker.url.replace("mqtt:", "mqtts:")
+    with pytest.raises(EdgecapError, match="certificate"), Publisher(url, "0"):
+        pass
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with Publisher(url, "0") as publisher:
+        assert publisher.topic == CAPTION
+
+
 def test_unnamed_cameras_get_lasting_names_of_their_own():
     first, again, second = (Publisher("mqtt://localhost", source).topic for source in "001")
     assert first == again != second

@@ -81,18 +81,25 @@ def workloads():
     yield "`/caption`: the demo clip", "/caption", clip, lambda: captioner.caption(DEMO_CLIP)
 
 
-def overhead(connect, work, rounds: int) -> list[tuple[str, bytes, str]]:
-    print("| Request | Size | Library call | Over HTTP | Added |\n|---|---|---|---|---|")
+def overhead(connect, work, server: psutil.Process, rounds: int) -> list[tuple[str, bytes, str]]:
+    print("| Request | Size | Library call | Over HTTP | Added | Added CPU time |")
+    print("|---|---|---|---|---|---|")
     answers = []
     for name, path, body, direct in work:
         pairs = []
         with closing(connect()) as connection:
-            for _ in range(rounds + 1):
+            direct(), request(connection, path, body)  # the first call allocates buffers
+            added_cpu = -sum(server.cpu_times()[:2])
+            for _ in range(rounds):
+                added_cpu += time.process_time()
                 caption, alone = timed(direct)
+                added_cpu -= time.process_time()
                 reply, served = timed(request, connection, path, body)
                 assert caption.text in reply, reply
                 pairs.append((alone, served, served - alone))
-        cells = [f"{statistics.median(column):.1f} ms" for column in zip(*pairs[1:], strict=True)]
+        added_cpu += sum(server.cpu_times()[:2])  # the server's time less the library calls'
+        cells = [f"{statistics.median(column):.1f} ms" for column in zip(*pairs, strict=True)]
+        cells.append(f"{added_cpu / rounds * 1000:.1f} ms")
         print(f"| {name} | {len(body) / 1000:.0f} kB | {' | '.join(cells)} |")
         answers.append((path, body, caption.text))
     return answers
@@ -142,8 +149,9 @@ def main() -> None:
             def connect() -> http.client.HTTPConnection:
                 return http.client.HTTPConnection(address.strip(), timeout=60)
 
-            answers = overhead(connect, workloads(), options.rounds)
-            load(connect, answers, psutil.Process(server.pid), options.seconds)
+            process = psutil.Process(server.pid)
+            answers = overhead(connect, workloads(), process, options.rounds)
+            load(connect, answers, process, options.seconds)
         finally:
             server.terminate()
 

@@ -11,9 +11,7 @@ from edgecap.runtime.arrays import Array
 from edgecap.runtime.formats import fields
 from edgecap.runtime.watch import Watch
 
-
-class _Jpeg(Response):
-    media_type = "image/jpeg"
+_JPEG = "image/jpeg"
 
 
 def camera_routes(watch: Watch | None) -> APIRouter:
@@ -32,14 +30,14 @@ def camera_routes(watch: Watch | None) -> APIRouter:
             "caption": caption and fields(caption, watch.name),
         }
 
-    @router.get("/camera.jpg", response_class=_Jpeg)
-    def picture() -> _Jpeg:
+    @router.get("/camera.jpg", response_class=Response, responses={200: {"content": {_JPEG: {}}}})
+    def picture() -> Response:
         """The camera's newest picture, at most 640 pixels wide."""
         if watch is None or (pixels := watch.picture()) is None:
             raise HTTPException(
                 404, "there is no picture; give --camera, or wait for it to connect"
             )
-        return _Jpeg(_encode(pixels))
+        return Response(_encode(pixels), media_type=_JPEG)
 
     return router
 

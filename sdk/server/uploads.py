@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, UploadFile
+from fastapi import APIRouter, Depends, Request, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
 from edgecap.captioner import Captioner
@@ -31,10 +31,7 @@ _BODY = {
         },
     }
 }
-
-
-class _Lines(StreamingResponse):
-    media_type = "application/x-ndjson"
+_LINES = "application/x-ndjson"
 
 
 async def _receive(request: Request) -> AsyncIterator[Upload]:
@@ -65,8 +62,13 @@ def upload_routes(captioner: Captioner) -> APIRouter:
         job = caption_worker.submit(captioner.caption, upload, max_pixels=MAX_PIXELS)
         return fields(await asyncio.wrap_future(job), upload.name)
 
-    @router.post("/timeline", openapi_extra=_BODY, response_class=_Lines, status_code=200)
-    async def timeline(upload: Annotated[Upload, Depends(_receive)]) -> _Lines:
+    @router.post(
+        "/timeline",
+        openapi_extra=_BODY,
+        response_class=Response,
+        responses={200: {"content": {_LINES: {}}}},
+    )
+    async def timeline(upload: Annotated[Upload, Depends(_receive)]) -> Response:
         """Send each event as it is found, one JSON object a line. A refusal may be the last."""
         loop = asyncio.get_running_loop()
         found: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
@@ -87,6 +89,6 @@ def upload_routes(captioner: Captioner) -> APIRouter:
             finally:
                 job.cancel()
 
-        return _Lines(lines())
+        return StreamingResponse(lines(), media_type=_LINES)
 
     return router

@@ -1,4 +1,4 @@
-"""An RTSP camera on loopback, for benchmarks and tests: MediaMTX and a publisher that loops a file."""
+"""An RTSP camera on loopback, for benchmarks and tests: MediaMTX, and a file on a loop."""
 
 import itertools
 import json

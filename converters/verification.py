@@ -7,7 +7,6 @@ from itertools import pairwise
 from statistics import fmean, median
 
 import numpy as np
-from pycocoevalcap.cider.cider import Cider
 
 from edgecap.converters.footage import Clip
 from edgecap.converters.quiet import quiet
@@ -21,7 +20,7 @@ from edgecap.runtime.pipeline import Pipeline
 from edgecap.runtime.timing import StageTimer
 from edgecap.targets import load_target
 from edgecap.training.checkpoint import Checkpoint
-from edgecap.training.metrics import _tokenised
+from edgecap.training.metrics import cider_scores
 
 _TIMED_CLIPS = 16
 
@@ -102,7 +101,7 @@ def compare_quality(
     before: Sequence[str], after: Sequence[str], references: Sequence[Sequence[str]]
 ) -> Quality:
     """Score two sets of captions for the same clips."""
-    old, new = (100 * Cider().compute_score(*_tokenised(c, references))[1] for c in (before, after))
+    old, new = (cider_scores(c, references) for c in (before, after))
     margin = 2 * np.std(new - old) / np.sqrt(len(old))
     return Quality(float(old.mean()), float(new.mean()), float(margin))
 

@@ -11,6 +11,7 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 
 from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Array
 from edgecap.runtime.vocabulary import split_words
 from edgecap.training.findable import findable
 
@@ -20,10 +21,10 @@ References = Sequence[Sequence[str]]
 def score_captions(captions: Sequence[str], references: References) -> dict[str, float]:
     """Return every score that needs no Java, and the percentage of distinct captions."""
     truth, given = _tokenised(captions, references)
-    mean, per_clip = Cider().compute_score(truth, given)
+    per_clip = cider_scores(captions, references) / 100
     bleu = Bleu(4).compute_score(truth, given, verbose=0)[0]
     shares = {
-        "cider": mean,
+        "cider": per_clip.mean(),
         "cider_standard_error": per_clip.std() / len(per_clip) ** 0.5,
         "bleu3": bleu[2],
         "bleu4": bleu[3],
@@ -36,7 +37,13 @@ def score_captions(captions: Sequence[str], references: References) -> dict[str,
 
 def cider(captions: Sequence[str], references: References) -> float:
     """Return CIDEr-D, with word frequencies taken from `references`."""
-    return 100 * float(Cider().compute_score(*_tokenised(captions, references))[0])
+    return float(cider_scores(captions, references).mean())
+
+
+def cider_scores(captions: Sequence[str], references: References) -> Array:
+    """Return each clip's CIDEr-D."""
+    scores: Array = 100 * Cider().compute_score(*_tokenised(captions, references))[1]
+    return scores
 
 
 def meteor(captions: Sequence[str], references: References) -> float:

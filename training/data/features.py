@@ -134,8 +134,7 @@ class _Extractor:
 
     def _run(self, batch: dict[Sample, Pixels]) -> Iterator[tuple[Sample, Array]]:
         pixels = torch.from_numpy(np.concatenate(list(batch.values()))).to(current_device())
-        # A backbone stays in fp32: the student should learn from what the device will compute.
-        with torch.no_grad(), autocast(self._model.backbone is None):
+        with torch.no_grad(), autocast():
             features = self._network[0](pixels).half().cpu()
         parts = features.split([len(pictures) for pictures in batch.values()])
         return zip(batch, (part.numpy() for part in parts), strict=True)

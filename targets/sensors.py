@@ -76,10 +76,10 @@ class Sensors:
         return tuple(limit for limit, active in found.items() if active)
 
 
-def memory(process: int | Literal["self"] = "self") -> Memory | None:
-    """Return a process's memory, or None where there is no /proc."""
+def memory() -> Memory | None:
+    """Return this process's memory, or None where there is no /proc."""
     # getrusage() will not do: its peak includes that of the program that started this one.
-    kibibytes = dict(re.findall(r"(\w+):\s+(\d+) kB", _text(Path(f"/proc/{process}/status"))))
+    kibibytes = dict(re.findall(r"(\w+):\s+(\d+) kB", _text(Path("/proc/self/status"))))
     if "VmHWM" not in kibibytes:
         return None
     return Memory(*(int(kibibytes[name]) * 1024 / 1e6 for name in ("VmRSS", "VmHWM")))

@@ -25,6 +25,13 @@ _OPTIONS = [
 ]
 
 
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the model options to a command that loads the model itself."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
 def with_captioner(function: Callable[..., None]) -> Callable[..., None]:
     """Add the model options to a command, which receives the `Captioner` that they describe."""
 
@@ -35,7 +42,4 @@ def with_captioner(function: Callable[..., None]) -> Callable[..., None]:
         }
         function(Captioner(model, **settings), **options)
 
-    command: Callable[..., None] = load
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return model_options(load)

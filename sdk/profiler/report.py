@@ -1,0 +1,225 @@
+"""What a report says, apart from how the terminal or a page shows it."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+from edgecap.profiler.charts import Bar, Bars, Chart, Curve
+from edgecap.profiler.compare import Comparison
+from edgecap.profiler.results import Moment, Profile
+from edgecap.profiler.sweep import Sweep
+from edgecap.runtime.timing import Stage
+
+Result = Profile | Sweep | Comparison
+
+_ADVICE: dict[Stage, str] = {
+    "decode": "a smaller picture, such as a camera's substream, or more key frames",
+    "preprocess": "a smaller picture or fewer --frames",
+    "backbone": "fewer --frames, more --threads or a smaller --model",
+    "encoder": "a smaller --model",
+    "decoder step": "a narrower --beam",
+    "search": "a narrower --beam",
+}
+_SUSTAINED_SECONDS = 30  # a run this long gets a table of its course
+_COURSE_ROWS = 10
+_OPERATOR_ROWS = 15
+
+
+@dataclass(frozen=True)
+class Section:
+    """A table, charts, or both. Without a header, the rows are names and values."""
+
+    title: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    charts: Sequence[Chart] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    """The answer first, then reasons to doubt it, then the figures."""
+
+    headline: str
+    notes: Sequence[str]
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+
+
+def build_report(result: Result) -> Report:
+    """Put any result into words, tables and charts."""
+    if isinstance(result, Sweep):
+        return _sweep(result)
+    return _comparison(result) if isinstance(result, Comparison) else _profile(result)
+
+
+def _profile(profile: Profile) -> Report:
+    total, stages = profile.total, profile.stages
+    slowest = max(stages, key=lambda stage: stages[stage].mean)
+    rows = [
+        (name, *map(_number, astuple(latency)), f"{latency.mean / total.mean:.0%}")
+        for name, latency in [*stages.items(), ("end to end", total)]
+    ]
+    charts = [
+        Bars("p50, with a line to p99", [Bar(n, s.p50, s.p99) for n, s in stages.items()]),
+        Curve("End to end, ms", "percentile", list(enumerate(profile.percentiles))),
+    ]
+    header = "stage", "mean", "p50", "p90", "p99", "max", "share"
+    sections = [
+        Section("Milliseconds a caption", header, rows, charts),
+        *([_operators(profile)] if profile.operators else []),
+        _course(profile.moments),
+        Section("Run", rows=_run_facts(profile)),
+        Section("Machine", rows=list(profile.machine.items())),
+    ]
+    return Report(
+        f"{_number(total.p50)} ms a caption, {profile.captions_per_second:.1f} captions a second",
+        [
+            f'{profile.source}: "{profile.text}"',
+            f"The slowest stage is {slowest}; try {_ADVICE[slowest]}.",
+            "--sweep names the best settings for a --budget-ms.",
+        ],
+        profile.warnings,
+        sections,
+    )
+
+
+def _run_facts(profile: Profile) -> list[tuple[str, str]]:
+    steps, moments = profile.decoder_steps, profile.moments
+    step_ms = profile.stages["decoder step"].mean / steps
+    hottest = max((m.celsius for m in moments if m.celsius is not None), default=None)
+    slowest = min((m.megahertz for m in moments if m.megahertz is not None), default=None)
+    return [
+        *((name, str(value)) for name, value in profile.settings.given().items()),
+        ("precision", profile.precision),
+        ("model load", _number(profile.load_ms, "ms")),
+        ("first caption", _number(profile.first_caption_ms, "ms")),
+        ("captions timed", str(profile.captions)),
+        ("decoder steps", f"{steps:.1f} a caption, {_number(step_ms, 'ms')} each"),
+        ("CPU time", _number(profile.cpu_ms, "ms a caption")),
+        ("peak memory", _number(profile.peak_memory_mb, "MB")),
+        ("highest temperature", _number(hottest, "C")),
+        ("lowest clock", _number(slowest, "MHz")),
+        ("throttling", _limits(moments)),
+    ]
+
+
+def _course(moments: Sequence[Moment]) -> Section:
+    series = {
+        "Latency p50, ms": [m.p50 for m in moments],
+        "Temperature, C": [m.celsius for m in moments],
+        "Clock, MHz": [m.megahertz for m in moments],
+        "Memory, MB": [m.memory_mb for m in moments],
+    }
+    times = [moment.seconds for moment in moments]
+    starts = zip([0.0, *times], moments, strict=False)
+    throttled = [(start, moment.seconds) for start, moment in starts if moment.limits]
+    charts = [
+        Curve(title, "seconds; throttling is shaded" if throttled else "seconds", points, throttled)
+        for title, values in series.items()
+        if len(points := [(t, v) for t, v in zip(times, values, strict=True) if v is not None]) > 1
+    ]
+    size = -(-len(moments) // _COURSE_ROWS)
+    groups = [moments[start : start + size] for start in range(0, len(moments), size)]
+    rows = [
+        (
+            f"{last.seconds:.0f}",
+            *map(_number, (last.p50, max(m.max for m in group))),
+            *(_number(v, missing="-") for v in (last.celsius, last.megahertz, last.memory_mb)),
+            _limits(group, missing="-"),
+        )
+        for group in groups
+        if (last := group[-1]) and times[-1] >= _SUSTAINED_SECONDS
+    ]
+    header = "seconds", "p50 ms", "max ms", "C", "MHz", "MB", "throttling"
+    return Section("Over time", header, rows, charts)
+
+
+def _operators(profile: Profile) -> Section:
+    total = sum(operator.milliseconds for operator in profile.operators)
+    rows = [
+        (
+            f"{operator.graph} {operator.kind}",
+            f"{operator.calls:.0f}",
+            _number(operator.milliseconds),
+            f"{operator.milliseconds / total:.0%}",
+        )
+        for operator in profile.operators[:_OPERATOR_ROWS]
+    ]
+    return Section("The slowest operators in a caption", ("operator", "calls", "ms", "share"), rows)
+
+
+def _sweep(sweep: Sweep) -> Report:
+    budget = "" if sweep.budget_ms is None else f" within {sweep.budget_ms:g} ms"
+    fastest = min(sweep.trials, key=lambda trial: trial.total.p90)
+    notes = [
+        f"Fastest, at {_number(fastest.total.p90)} ms: {fastest.settings.flags()}",
+        "Settings are ranked by the more accurate model, then frames, then beam width.",
+        *(f"Skipped: {reason}" for reason in sweep.skipped),
+    ]
+    headline = f"No setting captions {fastest.source}{budget}"
+    if best := sweep.best:
+        headline = f"Best{budget}, at {_number(best.total.p90)} ms: {best.settings.flags()}"
+
+    names = "model", "engine", "threads", "frames", "beam"
+    rows, bars = [], []
+    for trial in sweep.trials:
+        values = [str(getattr(trial.settings, name)) for name in names]
+        fits = sweep.budget_ms is None or trial.fits(sweep.budget_ms)
+        verdict = "best" if trial is best else "" if fits else "over"
+        rows.append((*values, _number(trial.total.p50), _number(trial.total.p90), verdict))
+        label = "{} {} t{} f{} b{}".format(*values)
+        bars.append(Bar(label, trial.total.p50, trial.total.p90, faint=trial is not best))
+    chart = Bars("p50, with a line to p90; threads, frames, beam", bars, sweep.budget_ms)
+    spoiled = [trial for trial in sweep.trials if trial.warnings]
+    warnings = [
+        f"In {len(spoiled)} of {len(sweep.trials)} trials, such as the last of them: {warning}"
+        for warning in (spoiled[-1].warnings if spoiled else ())
+    ]
+    if sweep.interrupted:
+        warnings.append("The sweep was interrupted, so some settings were not tried.")
+    sections = [
+        Section(f"Milliseconds for {fastest.source}", (*names, "p50", "p90", ""), rows, [chart]),
+        Section("Machine", rows=list(fastest.machine.items())),
+    ]
+    return Report(headline, notes, warnings, sections)
+
+
+def _comparison(comparison: Comparison) -> Report:
+    runs = {"before": comparison.before, "after": comparison.after}
+    rows = [
+        (
+            change.name,
+            _number(change.before),
+            _number(change.after),
+            "" if change.percent is None else f"{change.percent:+.0f}%",
+        )
+        for change in comparison.changes
+    ]
+    bars = [
+        Bar(f"{stage}, {when}", run.stages[stage].p50, run.stages[stage].p90, when == "before")
+        for stage in comparison.before.stages
+        for when, run in runs.items()
+    ]
+    chart = Bars("p50, with a line to p90", bars)
+    before, after = (_number(run.total.p50) for run in runs.values())
+    return Report(
+        f"From {before} to {after} ms a caption",
+        [] if comparison.differences else ["The settings and the machine are the same."],
+        [f"{when.title()}: {warning}" for when, run in runs.items() for warning in run.warnings],
+        [
+            Section("Figures", ("", *runs, "change"), rows, [chart]),
+            Section("What differs", ("", *runs), comparison.differences),
+        ],
+    )
+
+
+def _limits(moments: Sequence[Moment], missing: str = "no sensor") -> str:
+    if all(moment.limits is None for moment in moments):
+        return missing
+    return ", ".join(sorted({limit for m in moments for limit in m.limits or ()})) or "none"
+
+
+def _number(value: float | None, unit: str = "", missing: str = "no sensor") -> str:
+    """Return about three significant figures."""
+    if value is None:
+        return missing
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}".strip()

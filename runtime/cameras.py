@@ -32,7 +32,7 @@ _SHARP_SIZE = 640  # pixels; tells the file decoder how much detail a preview wi
 _WAIT = 0.002  # seconds; a read that returns sooner found its data waiting
 
 _STREAM_OPTIONS = {
-    "rtsp_transport": "tcp",  # UDP smears the picture at each lost packet
+    "rtsp_flags": "prefer_tcp",  # UDP smears the picture at each lost packet
     "allowed_media_types": "video",
     "analyzeduration": "500000",  # microseconds; FFmpeg would study the stream for 5 s
 }
@@ -41,7 +41,11 @@ _logger = logging.getLogger(__name__)
 
 
 class SetupError(EdgecapError):
-    """A fault that waiting will not put right, such as a wrong password or a broken file."""
+    """A fault that trying again cannot put right, such as a missing library or a broken file."""
+
+
+class PasswordError(EdgecapError):
+    """The camera refused the login. Insisting could get the account locked."""
 
 
 @dataclass(frozen=True)
@@ -139,14 +143,15 @@ def _file(path: Path, fps: float | None) -> Shots:
 
 
 def _network(url: str) -> Shots:
+    began, opened, recording = monotonic(), False, False
     try:
         with av.open(
             url, container_options=_STREAM_OPTIONS, timeout=TIMEOUT, metadata_errors="replace"
         ) as container:
             if not container.streams.video:
-                raise SetupError("the stream has no video")
+                raise EdgecapError("the stream has no video")
             container.streams.video[0].codec_context.thread_count = 1
-            recording = container.duration is not None
+            opened, recording = True, container.duration is not None
             # HLS arrives a segment at a time, so it too has to be played by its own clock.
             paced = recording or container.format.name == "hls"
             yield from _paced(container) if paced else _fresh(container.demux(video=0))
@@ -154,17 +159,21 @@ def _network(url: str) -> Shots:
             return
         failure = EdgecapError("the stream ended")
     except av.FFmpegError as error:
-        failure = _explain(error)
+        # RTSP reports a greeting that timed out as invalid data.
+        silent = isinstance(error, av.ExitError) or (not opened and monotonic() - began >= TIMEOUT)
+        failure = _explain(error, silent)
+        if recording:  # which would otherwise play again from its start
+            failure = SetupError(f"the recording broke off ({error.strerror}); download it first")
     # Raised out here so that FFmpeg's error, which quotes the password, is not chained to it.
     raise failure
 
 
-def _explain(error: av.FFmpegError) -> EdgecapError:
+def _explain(error: av.FFmpegError, silent: bool) -> EdgecapError:
     if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
-        return SetupError("the user or password was refused; write any @ / ? # in them as %XX")
+        return PasswordError("the user or password was refused; write any @ / ? # in them as %XX")
     if isinstance(error, av.ProtocolNotFoundError):
         return SetupError("unknown kind of address; use rtsp://, rtmp://, http:// or https://")
-    if isinstance(error, av.ExitError):
+    if silent:
         return EdgecapError(f"nothing arrived for {TIMEOUT:g} s; check the camera and the network")
     return EdgecapError(f"{error.strerror}; check the address, and that the camera is on")
 

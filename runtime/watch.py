@@ -13,7 +13,7 @@ from av.video.reformatter import VideoReformatter
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Pixels
-from edgecap.runtime.cameras import SetupError, Shots, find_camera
+from edgecap.runtime.cameras import PasswordError, SetupError, Shots, find_camera
 from edgecap.runtime.live import Live, Narrator, OnCaption, OnState, Picture
 from edgecap.runtime.pipeline import Pipeline
 
@@ -89,7 +89,8 @@ class _Capture:
             reason = str(failure).removeprefix(f"{self._name}: ")
             worked = self.newest is not None
             # A camera that once worked is never given up: one that is restarting may say anything.
-            if not worked and (isinstance(failure, SetupError) or not self._wait):
+            patient = worked or (self._wait and not isinstance(failure, PasswordError))
+            if isinstance(failure, SetupError) or not patient:
                 raise EdgecapError(f"{self._name}: {reason}")
             if narrator.status.state == "live" and monotonic() - self._opened > _LONGEST_PAUSE:
                 pause = _FIRST_PAUSE

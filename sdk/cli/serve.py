@@ -1,5 +1,6 @@
 """`edgecap serve`."""
 
+import logging
 import re
 import signal
 import socket
@@ -53,9 +54,15 @@ def command(
             ws="none",
             timeout_graceful_shutdown=_FAREWELL_SECONDS,
         )
+        logging.getLogger("uvicorn.error").addFilter(_not_a_cancellation)
         address = f"[{host}]" if ":" in host else host
         click.echo(f"Serving on http://{address}:{listener.getsockname()[1]}", err=True)
         uvicorn.Server(config).run([listener])
+
+
+def _not_a_cancellation(record: logging.LogRecord) -> bool:
+    """Spare the user a traceback for each request that stopping cuts short."""
+    return not record.exc_info or isinstance(record.exc_info[1], Exception)
 
 
 def _listen(host: str, port: int) -> socket.socket:

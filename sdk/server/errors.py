@@ -45,5 +45,7 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
+        if isinstance(error.body, bytes):
+            return refuse(400, "send JSON, with the header Content-Type: application/json")
         deepest = max(error.errors(), key=lambda fault: len(fault["loc"]))
         return refuse(400, f"{'.'.join(map(str, deepest['loc']))}: {deepest['msg']}")

@@ -15,6 +15,9 @@ MAX_IMAGES = 128
 MAX_PIXELS = 52_000_000  # in one picture: a 50-megapixel photo, or 8K video
 MAX_PROMPT_CHARACTERS = 100_000
 
+# Parsed, a body of tiny JSON values takes 30 times its size. A small one is not worth checking.
+_UNCHECKED_BYTES, _MAX_JSON_VALUES = 2_000_000, 100_000
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -24,9 +27,10 @@ class Limits:
     queue: int = 32  # requests arriving, waiting or being captioned
     slowest: float = 10_000  # bytes a second
     patience: float = 20  # seconds by which a body may fall behind that rate
+    json: bool = False
 
 
-CHAT = Limits(size=32_000_000)  # held in memory
+CHAT = Limits(size=32_000_000, json=True)  # held in memory
 UPLOADS = Limits(size=1_000_000_000)  # held in temporary files
 
 
@@ -44,7 +48,7 @@ class Admission:
         if scope.get("path") not in self.paths:
             return await self.app(scope, receive, send)
         limits = self.limits
-        held = received = 0
+        held = received = values = 0
         deadline: float | None = monotonic() + limits.patience
 
         def hold(size: int) -> None:
@@ -58,17 +62,21 @@ class Admission:
             held += more
 
         async def receive_within_limits() -> Message:
-            nonlocal received, deadline
+            nonlocal received, values, deadline
             if deadline is None:  # the body is in; a streamed response listens for the hang-up
                 return await receive()
             try:
                 message = await asyncio.wait_for(receive(), deadline - monotonic())
             except asyncio.TimeoutError:
                 raise HTTPException(408, "the request arrived too slowly; send it again") from None
-            size = len(message.get("body", b""))
-            received += size
+            chunk = message.get("body", b"")
+            received += len(chunk)
             hold(received)  # a chunked body declares no length
-            deadline = min(deadline + size / limits.slowest, monotonic() + limits.patience)
+            if limits.json and received > _UNCHECKED_BYTES:
+                values += sum(map(chunk.count, b",[{"))
+                if values > _MAX_JSON_VALUES:
+                    raise HTTPException(413, "the request has too many JSON values; send less")
+            deadline = min(deadline + len(chunk) / limits.slowest, monotonic() + limits.patience)
             if not message.get("more_body"):
                 deadline = None
             return message

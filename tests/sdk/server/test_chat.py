@@ -139,6 +139,10 @@ def test_a_bad_image_is_named(ask, image, cat):
         assert refused(ask(cat, image(bad))).startswith("image 2: ")
 
 
+def test_a_forgotten_content_type_is_named(client):
+    assert "Content-Type" in refused(client.post("/v1/chat/completions", content=b"{}"))
+
+
 def test_images_and_prompts_are_limited(ask, image, photos):
     small = image(photos / "microaneurysms.png")
     assert said(ask(*[small] * MAX_IMAGES))

@@ -48,8 +48,14 @@ def test_it_serves_a_camera_on_loopback_and_logs_no_token(stop, status):
                 time.sleep(0.1)
             assert camera["caption"]["text"] and camera["latency"] > 0
             assert client.get("/camera.jpg").content.startswith(b"\xff\xd8")
-            server.send_signal(stop)
-            log = server.communicate(timeout=120)[0]
+            with socket.create_connection(("127.0.0.1", client.base_url.port), 120) as unfinished:
+                unfinished.sendall(
+                    b"POST /caption HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sesame\r\n"
+                    b"Content-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+                )
+                assert b"100 Continue" in unfinished.recv(100)
+                server.send_signal(stop)
+                log = server.communicate(timeout=120)[0]
         finally:
             server.kill()
     assert server.returncode == status

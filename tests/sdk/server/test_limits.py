@@ -46,6 +46,11 @@ def test_a_chunked_body_is_held_to_the_same_size(serving, photos):
             assert client.post("/caption", content=iter([photo])).status_code == 200
 
 
+def test_a_body_that_would_swell_when_parsed_is_refused(ask, image):
+    assert ask("Hi", padding=[{}] * 1_000_000).status_code == 413
+    assert ask("Hi", padding=image(bytes(6_000_000))).status_code == 200
+
+
 def test_stalled_and_dripping_bodies_lose_their_place(serving):
     limits = Limits(10**6, queue=1, patience=0.3)
     with serving(chat_limits=limits, upload_limits=limits) as client:

@@ -155,12 +155,18 @@ def _decode(
     threads: int,
     convert: Callable[[av.VideoFrame, float], T],
 ) -> list[T]:
-    decoder, results = Decoder(track, size, threads), []
+    decoder = Decoder(track, size, threads)
+
+    def attempt(key: int, wanted: list[int], careful: bool) -> list[T]:
+        pictures = decoder.decode(track.from_key(key), wanted, careful=careful)
+        return [convert(picture, time * track.tick) for time, picture in pictures]
+
+    results = []
     for key, wanted in runs:
-        for careful in (size is None, True):
-            pictures = decoder.decode(track.from_key(key), wanted, careful=careful)
-            found = [convert(picture, time * track.tick) for time, picture in pictures]
-            if careful or not decoder.faulty:
-                break
+        found = attempt(key, wanted, careful=size is None)
+        if decoder.faulty:
+            # Damage, or a key frame that needs the frames before it (intra refresh).
+            run_up = track.rewind(key - 1) if track.searchable and key > 0 else key
+            found = attempt(run_up, wanted, careful=True)
         results += found
     return results

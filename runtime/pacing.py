@@ -19,7 +19,9 @@ def paced_pictures(
     midway = False
     for group, following in _groups(track):
         head, next_key = group[0], following.time if following and following.key else None
-        times = sorted(frame.time for frame in group if frame.shown and frame.time >= head.time)
+        # Frames shown before their key frame depend on the group before.
+        first = head.time if head.key else 0
+        times = sorted(frame.time for frame in group if frame.shown and frame.time >= first)
         wanted = pacer.choose(times, head.key and head.shown, next_key) if times else []
         finish = following is None or (jumping and next_key is not None)
         if wanted or midway or not finish:

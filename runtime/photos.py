@@ -12,7 +12,7 @@ from edgecap.runtime.arrays import Array
 from edgecap.runtime.decoder import configure
 from edgecap.runtime.media import Media
 from edgecap.runtime.pictures import Resizer
-from edgecap.runtime.structure import FileBytes, boxes, jpeg_header
+from edgecap.runtime.structure import FileBytes, boxes, jpeg_header, tiff_holds_jpeg
 
 _MAX_HEADER_BYTES = 1 << 20
 
@@ -40,12 +40,16 @@ def read_photo(media: Media, size: int) -> Photo | None:
         shape = jpeg.width, jpeg.height
     elif media.format == "png_pipe":
         shape = media.data.number(16, 4), media.data.number(20, 4)
+    elif media.format == "tiff_pipe" and tiff_holds_jpeg(media.data):
+        raise EdgecapError(f"{media.source}: JPEG inside TIFF cannot be read; save it as JPEG")
     media.check_size(*shape)
     packet = next(media.container.demux(media.stream))
     # More JPEGs after the first are a camera's stream, or a photo's previews and depth maps.
-    if jpeg and not jpeg.annotated and media.data.read(packet.size, 2) == b"\xff\xd8":
-        media.reopen()
-        return None
+    if jpeg and not jpeg.annotated and jpeg.width:
+        second = jpeg_header(media.data.read(packet.size, _MAX_HEADER_BYTES))
+        if (second.width, second.height) == shape:
+            media.reopen()
+            return None
     configure(media.stream.codec_context, media, shape, size)
     picture = _decode(media, media.stream, packet)
     cut = jpeg is not None and bytes(packet).rfind(b"\xff\xd9") < jpeg.length
@@ -60,7 +64,8 @@ def _decode(media: Media, stream: VideoStream, packet: "av.Packet[VideoStream]")
         if media.format == "webp_pipe" and media.data.read(30, 4) == b"ANIM":
             cause = "animated WebP cannot be read; convert it to GIF or MP4"
         else:
-            cause = f"the photo is damaged, or above {media.max_pixels / 1e6:g} megapixels"
+            limit = f"{media.max_pixels / 1e6:g} megapixels"
+            cause = f"the photo is damaged, of a rare kind or above {limit}; save it as JPEG"
         raise EdgecapError(f"{media.source}: {cause}") from error
 
 

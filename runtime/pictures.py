@@ -18,7 +18,7 @@ from edgecap.runtime.hdr import HLG, PQ, to_standard_range
 Color = Literal["bgr", "rgb"]
 
 _ROWS_KEPT = 2  # at least this many of an array's rows go into each row of the result
-_MAX_COLUMNS = 16384
+_MAX_SHRINK = 64  # FFmpeg cannot build the filter for much more
 _AWKWARD_SIDE_DATA = (15, 31)  # a colour profile and Exif, as FFmpeg numbers them
 _PIXEL_FORMATS = {
     ("bgr", 1): "gray",
@@ -72,7 +72,7 @@ class Resizer:
         check_array(array, color)
         channels = 1 if array.ndim == 2 else array.shape[2]
         rows = max(1, array.shape[0] // (_ROWS_KEPT * self.size))
-        columns = -(-array.shape[1] // _MAX_COLUMNS)
+        columns = -(-array.shape[1] // (_MAX_SHRINK * self.size))
         view = array[rows // 2 :: rows, ::columns]
         view = view[:, :, 0] if view.shape[2:] == (1,) else view
         # FFmpeg follows any forward step between rows, but needs each row packed.

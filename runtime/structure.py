@@ -8,6 +8,7 @@ Ending = Literal["whole", "cut", "doubtful"]
 
 _EBML_PARENTS = (0x18538067, 0x1F43B675)  # Matroska's Segment and Cluster
 _EBML_BLOCKS = (0xA0, 0xA3)
+_TIFF_COMPRESSION = 259
 _TS_PACKET = 188
 _TS_SYNC = b"\x47"
 
@@ -61,6 +62,9 @@ def ending(data: FileBytes, container: str) -> Ending:
     if container == "mov":
         needed = (b"mdat", b"moof", b"moov")  # anything else may be a camera's own trailer
         cut = any(b.kind in needed and b.end > data.size for b in boxes(data, 0, data.size))
+    elif container == "flv":  # each tag is followed by its length, header included
+        length = data.number(data.size - 4, 4)
+        cut = length > data.size - 4 or data.number(data.size - 3 - length, 3) + 11 != length
     elif container == "avi":
         declared = int.from_bytes(data.read(4, 4), "little")
         cut = data.size < declared < 0xFFFFFFFF  # all ones: written to a pipe
@@ -118,3 +122,15 @@ def jpeg_header(jpeg: bytes) -> JpegHeader:
         annotated |= marker == 0xE1 or jpeg[offset + 4 : offset + 8] == b"MPF\0"
         offset += 2 + int.from_bytes(jpeg[offset + 2 : offset + 4], "big")
     return JpegHeader(width, height, offset, annotated)
+
+
+def tiff_holds_jpeg(data: FileBytes) -> bool:
+    """Whether a TIFF's first page is compressed as JPEG, which FFmpeg silently decodes to black."""
+    order: Literal["little", "big"] = "little" if data.read(0, 2) == b"II" else "big"
+
+    def number(offset: int, count: int) -> int:
+        return int.from_bytes(data.read(offset, count), order)
+
+    directory = number(4, 4)
+    tags = range(directory + 2, directory + 2 + 12 * number(directory, 2), 12)
+    return any(number(tag, 2) == _TIFF_COMPRESSION and number(tag + 8, 2) in (6, 7) for tag in tags)

@@ -19,6 +19,7 @@ GUESSED_FPS = 25
 
 _INDEXED = ("avi", "matroska", "mov")
 _CLOCKLESS = ("jpeg_pipe", "mpjpeg")  # FFmpeg makes up their timestamps without saying so
+_UNORDERED = ("h264", "hevc")  # in AVI, FFmpeg cannot tell when their frames are shown
 _LARGE_BYTES = 16 << 20  # a transport stream below this is quicker to scan than to search
 _CLOCK_SAMPLES = 16
 _BACKWARD_JUMP, _FORWARD_JUMP = 0.5, 10.0  # seconds; beyond these, two recordings were joined
@@ -50,12 +51,11 @@ class Track:
         stream, flags = media.stream, media.container.format.flags
         self._clockless = bool(flags & Flags.no_timestamps.value) or media.format in _CLOCKLESS
         self._may_jump = bool(flags & Flags.ts_discont.value)
-        self.counted = self._clockless or media.format == "avi"
+        self.counted = self._clockless or (media.format == "avi" and stream.name in _UNORDERED)
         stated = float(stream.codec_context.framerate or 0)
         fps = fps or (stated if stated <= MAX_FPS else None)
         self.guessed = self._clockless and not fps
         self.tick = 1 / (fps or GUESSED_FPS) if self._clockless else float(stream.time_base or 1)
-        self._second = max(1, round(1 / self.tick))
         state = ending(media.data, media.format)
         self.partial, self.doubtful = state == "cut", state == "doubtful"
 
@@ -119,19 +119,19 @@ class Track:
 
     def rewind(self, time: int) -> int:
         """Move to a key frame at or shortly before `time`, and return its time."""
-        margin = 0
+        second, margin = max(1, round(1 / self.tick)), 0
         while True:
             stamp = max(self._origin + time - margin, self._first_stamp)
             self.media.container.seek(stamp, stream=self.media.stream)
             frames = self._timed(self._demux())
             # An index leads to a key frame. Without one, seeking lands anywhere.
-            found = next((f for f in frames if f.key or f.time > time + self._second), None)
+            found = next((f for f in frames if f.key or f.time > time + second), None)
             if found and found.time <= time:
                 self._frames = chain([found], frames)
                 return found.time
             if stamp == self._first_stamp:
                 raise EdgecapError(f"{self.media.source}: the file's index is damaged")
-            margin = 2 * margin + self._second
+            margin = 2 * margin + second
 
     def _clock_is_steady(self) -> bool:
         """Searching by timestamp goes astray in a file that joins several recordings."""
@@ -162,7 +162,9 @@ class Track:
         return otherwise if stamp is None else stamp
 
     def _timed(self, packets: Iterator["av.Packet[VideoStream]"]) -> Iterator[Coded]:
-        origin, expected, previous = self._origin, self._origin, None
+        origin = expected = self._origin
+        previous: int | None = None  # the last decoding timestamp
+        latest_here: int | None = None  # since the last seek
         for packet in packets:
             stamp = self._stamp(packet, expected)
             duration = 0 if self._clockless else packet.duration or 0
@@ -175,7 +177,11 @@ class Track:
             time = packet.pts = stamp - origin
             shown = time >= 0 and not packet.is_discard
             if shown and time > self._latest:
-                self._latest, self._step = time, duration or min(time - self._latest, self._second)
+                # Some containers keep no durations; the gap between frames then stands in.
+                gap = 0 if latest_here is None else time - latest_here
+                self._step = duration if duration * self.tick > 1 / MAX_FPS else gap
+                self._latest = time
+            latest_here = time if latest_here is None else max(latest_here, time)
             if packet.is_keyframe:
                 self._passed_key = time
             yield Coded(time, packet.is_keyframe, shown, packet)

@@ -1,0 +1,50 @@
+"""Which moments are worth a label: each as unlike those before it as can be."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgecap.adapt.footage import Moment, Part
+
+HELD_OUT_SHARE = 0.25
+
+# Root mean square difference of two thumbnails, in grey levels. Compression noise stays under it,
+# and a person who covers a five-hundredth of the picture passes it.
+NEAR_DUPLICATE = 2.0
+
+
+def choose(moments: Sequence[Moment], chosen: Sequence[Moment], budget: int) -> list[Moment]:
+    """Return moments that bring `chosen` up to `budget`, or fewer if only near-duplicates remain.
+
+    No two look alike, so nothing held out is a copy of a training picture.
+    """
+    everything = [*chosen, *moments]
+    if not everything:
+        return []
+    looks = np.stack([np.frombuffer(m.thumbnail, np.uint8) for m in everything]).astype(np.float32)
+    looks -= looks.mean(axis=0)  # smaller numbers keep the subtraction below exact enough
+    squares = np.einsum("ij,ij->i", looks, looks)
+    parts = np.array([moment.part for moment in everything])
+    # The mean square distance from each moment to the nearest chosen one of each part.
+    nearest = {part: np.full(len(everything), np.inf) for part in ("train", "held-out")}
+    taken: list[int] = []
+
+    def take(index: int) -> None:
+        taken.append(index)
+        distances = (squares + squares[index] - 2 * (looks @ looks[index])) / looks.shape[1]
+        np.minimum(nearest[parts[index]], distances, out=nearest[parts[index]])
+
+    def fill(part: Part, count: int) -> None:
+        for _ in range(min(count - (parts[taken] == part).sum(), budget - len(taken))):
+            novel = (parts == part) & (np.minimum(*nearest.values()) > NEAR_DUPLICATE**2)
+            if not novel.any():
+                break
+            take(int(np.where(novel, nearest[part], -1).argmax()))
+
+    for index in range(len(chosen)):
+        take(index)
+    held_out = int(budget * HELD_OUT_SHARE)
+    fill("train", budget - held_out)  # first, so that a scene common to both is learned
+    fill("held-out", held_out)
+    fill("train", budget)
+    return [everything[index] for index in sorted(taken[len(chosen) :])]

@@ -157,7 +157,8 @@ def _sweep(sweep: Sweep) -> Report:
     ]
     headline = f"No setting captions {fastest.source}{budget}"
     if best := sweep.best:
-        headline = f"Best{budget}, at {_number(best.total.p90)} ms: {best.settings.flags()}"
+        headline = f"The best settings{budget} take {_number(best.total.p90)} ms at p90"
+        notes.insert(0, f"Use: {best.settings.flags()}")
 
     names = "model", "engine", "threads", "frames", "beam"
     rows, bars = [], []
@@ -166,12 +167,12 @@ def _sweep(sweep: Sweep) -> Report:
         fits = sweep.budget_ms is None or trial.fits(sweep.budget_ms)
         verdict = "best" if trial is best else "" if fits else "over"
         rows.append((*values, _number(trial.total.p50), _number(trial.total.p90), verdict))
-        label = "{} {} t{} f{} b{}".format(*values)
+        label = "{}, {}, {}, {}, {}".format(*values)
         bars.append(Bar(label, trial.total.p50, trial.total.p90, faint=trial is not best))
-    chart = Bars("p50, with a line to p90; threads, frames, beam", bars, sweep.budget_ms)
+    chart = Bars("p50, with a line to p90", bars, sweep.budget_ms)
     spoiled = [trial for trial in sweep.trials if trial.warnings]
     warnings = [
-        f"In {len(spoiled)} of {len(sweep.trials)} trials, such as the last of them: {warning}"
+        f"{len(spoiled)} of {len(sweep.trials)} trials were disturbed. {warning}"
         for warning in (spoiled[-1].warnings if spoiled else ())
     ]
     if sweep.interrupted:

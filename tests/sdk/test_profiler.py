@@ -276,7 +276,7 @@ def test_a_sweep_picks_the_best_that_fits_and_only_threads_that_pay(run, monkeyp
     monkeypatch.setitem(sweep.__globals__, "usable_cores", lambda: 4)
     result = sweep(PICTURE, Settings("shufflenet", "onnx"), budget_ms=16)
     flags = "--model shufflenet --engine onnx --threads 2 --frames 2 --beam 3"
-    assert f"Best within 16 ms, at 15.0 ms: {flags}" in to_text(result)
+    assert f"within 16 ms take 15.0 ms at p90\nUse: {flags}" in to_text(result)
 
 
 def test_a_sweep_with_nothing_to_try_says_why():

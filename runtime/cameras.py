@@ -84,6 +84,7 @@ def find_camera(source: int | StrPath, fps: float | None) -> tuple[str, Callable
 
 
 def _opencv(device: int | str) -> Shots:
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # its warnings may quote a password
     try:
         import cv2
     except ImportError:

@@ -1,7 +1,6 @@
 """`edgecap evaluate`."""
 
 import json
-import logging
 from pathlib import Path
 
 import click
@@ -10,8 +9,6 @@ from edgecap.builtin import DEFAULT_MODEL
 from edgecap.captioner import MAX_BEAM, MAX_FRAMES, Captioner
 from edgecap.errors import EdgecapError
 from edgecap.runtime.pipeline import BEAM_WIDTH
-
-logger = logging.getLogger(__name__)
 
 _TITLES = {
     "bleu3": "BLEU-3",
@@ -65,8 +62,6 @@ def command(
     labelled = [sample for sample in samples if sample.captions]
     if not labelled:
         raise EdgecapError(f"{manifest}: no clip has a caption or captions to score against")
-    if len(labelled) < len(samples):
-        logger.warning("skipped %d clips without captions", len(samples) - len(labelled))
     if (locate(model, "onnx") / SETTINGS).is_file():
         captions = checkpoint_captions(load_checkpoint(model), labelled, frames, beam)
     else:

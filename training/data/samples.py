@@ -1,9 +1,10 @@
 """One clip with its captions, from an annotation file of any format."""
 
+import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from edgecap.runtime.sampling import spread
 from edgecap.training.config import DataSet
 from edgecap.training.data.public import read_public
 from edgecap.training.data.tables import Entry, has_words, read_manifest, read_table, read_text
+
+logger = logging.getLogger(__name__)
 
 _READERS = {
     ".jsonl": read_manifest,
@@ -60,6 +63,8 @@ def read_samples(data: DataSet) -> list[Sample]:
                 raise EdgecapError(f"{files[0]}: frames have no clock; give a video or features")
             files = _frames(files[0]) or files
         samples.append(Sample(files, tuple(captions[clip]), span, transcript, source))
+    if 0 < (bare := sum(not sample.captions for sample in samples)) < len(samples):
+        logger.warning("%s: %d of %d clips have no caption", data.path, bare, len(samples))
     return samples
 
 
@@ -123,7 +128,7 @@ def _find(clips: Collection[str], root: Path) -> dict[str, Path]:
 def _frames(folder: Path) -> tuple[Path, ...]:
     """Return a folder's pictures in the order of their numbers: 2.jpg comes before 10.jpg."""
 
-    def order(path: Path) -> Sequence[str | int]:
+    def order(path: Path) -> list[str | int]:
         return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", path.name))]
 
     pictures = (p for p in folder.glob("[!.]*") if p.suffix.lower() in MEDIA_SUFFIXES)

@@ -95,8 +95,7 @@ def read_manifest(path: Path) -> Iterator[Entry]:
         try:
             yield _Row.model_validate_json(line).entry()
         except ValidationError as error:
-            cause = explain(error).replace("line 1 column", "column")
-            raise EdgecapError(f"{path}:{number}: {cause}") from error
+            raise _bad_row(path, number, error) from error
 
 
 def read_table(path: Path) -> Iterator[Entry]:
@@ -116,6 +115,11 @@ def read_table(path: Path) -> Iterator[Entry]:
     if path.suffix.lower() == ".txt":
         return _clip_lines(path, text)
     raise EdgecapError(f"{path}:1: the first line must name the columns, as in: file,caption")
+
+
+def _bad_row(path: Path, number: int, error: ValidationError) -> EdgecapError:
+    cause = explain(error).replace("line 1 column", "column").replace("Value error, ", "")
+    return EdgecapError(f"{path}:{number}: {cause}")
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -154,7 +158,7 @@ def _captions(
         try:
             row = _Row.model_validate({**fields, "video": cells[file_column]}, strict=False)
         except ValidationError as error:
-            raise EdgecapError(f"{path}:{number}: {explain(error)}") from error
+            raise _bad_row(path, number, error) from error
         yield row.entry()
 
 

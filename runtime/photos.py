@@ -1,7 +1,7 @@
 """Still pictures, including the tiled HEIC and AVIF photos that phones save."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -56,7 +56,7 @@ def read_photo(media: Media, size: int) -> Photo | None:
     return Photo(picture, cut or picture.is_corrupt)
 
 
-def _decode(media: Media, stream: VideoStream, packet: "av.Packet[VideoStream]") -> av.VideoFrame:
+def _decode(media: Media, stream: VideoStream, packet: "av.Packet[Any]") -> av.VideoFrame:
     stream.codec_context.flush_buffers()
     try:
         return (stream.decode(packet) or stream.decode(None))[0]

@@ -62,7 +62,8 @@ class Resizer:
         if rgba[..., 3].min() == 255:
             return rgba[..., :3]
         # What lies under transparent pixels is arbitrary, so they become white.
-        return 255 - (255 - rgba[..., :3]) * rgba[..., 3:].astype(np.uint16) // 255
+        ink: Array = (255 - rgba[..., :3]) * rgba[..., 3:].astype(np.uint16) // 255
+        return 255 - ink
 
     def from_array(self, array: Array, color: Color = "bgr") -> Pixels:
         """Return a copy of a grey, three-channel or four-channel uint8 array.
@@ -100,7 +101,7 @@ def _upright(pixels: Array, frame: av.VideoFrame) -> Array:
     removals = [graph.add("sidedata", f"mode=delete:type={kind}") for kind in _AWKWARD_SIDE_DATA]
     graph.link_nodes(source, *removals, graph.add("buffersink")).configure()
     graph.vpush(frame)
-    matrix = SideDataContainer(graph.vpull()).get("DISPLAYMATRIX")
+    matrix = SideDataContainer(graph.vpull()).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return pixels
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) goes to (ax + cy, bx + dy)

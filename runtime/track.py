@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice, pairwise
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
 from av.format import Flags
@@ -17,6 +17,8 @@ from edgecap.runtime.structure import ending
 
 GUESSED_FPS = 25
 
+_NO_TIMESTAMPS = cast(int, Flags.no_timestamps.value)
+_DISCONTINUOUS = cast(int, Flags.ts_discont.value)
 _INDEXED = ("avi", "matroska", "mov")
 _CLOCKLESS = ("jpeg_pipe", "mpjpeg")  # FFmpeg makes up their timestamps without saying so
 _UNORDERED = ("h264", "hevc")  # in AVI, FFmpeg cannot tell when their frames are shown
@@ -49,8 +51,8 @@ class Track:
     def __init__(self, media: Media, fps: float | None) -> None:
         self.media = media
         stream, flags = media.stream, media.container.format.flags
-        self._clockless = bool(flags & Flags.no_timestamps.value) or media.format in _CLOCKLESS
-        self._may_jump = bool(flags & Flags.ts_discont.value)
+        self._clockless = bool(flags & _NO_TIMESTAMPS) or media.format in _CLOCKLESS
+        self._may_jump = bool(flags & _DISCONTINUOUS)
         self.counted = self._clockless or (media.format == "avi" and stream.name in _UNORDERED)
         stated = float(stream.codec_context.framerate or 0)
         fps = fps or (stated if stated <= MAX_FPS else None)
@@ -145,15 +147,17 @@ class Track:
         return 0 < min(steps) <= max(steps) < 4 * median(steps)
 
     def _demux(self) -> Iterator["av.Packet[VideoStream]"]:
-        with suppress(av.FFmpegError):
+        try:
             for packet in self.media.container.demux(self.media.stream):
                 # A transport stream also flags the harmless seam between two segments.
                 if packet.is_corrupt and not self._may_jump:
                     self.partial = True
                 elif packet.size:
                     yield packet
+        except av.FFmpegError:
+            self.partial = True
+        except IndexError:  # PyAV's, after the last packet, if a stream appeared on the way
             return
-        self.partial = True
 
     def _stamp(self, packet: "av.Packet[VideoStream]", otherwise: int) -> int:
         if self._clockless:

@@ -1,6 +1,7 @@
 """Text to token ids and back, for word lists and for BERT's word pieces alike."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 SPECIAL_TOKENS = PAD, UNKNOWN, START, END, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
@@ -17,7 +18,8 @@ _LONGEST_WORD = 100  # characters; BERT's limit, which bounds the search for pie
 
 def split_words(text: str) -> list[str]:
     """Lower-case `text` and split it into words, dropping punctuation."""
-    return _WORD.findall(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    composed = unicodedata.normalize("NFC", text.lower())
+    return _WORD.findall(composed.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
 
 def content_words(text: str) -> list[str]:

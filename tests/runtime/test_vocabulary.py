@@ -24,6 +24,10 @@ def test_a_long_sentence_keeps_its_end_token():
     assert WORDS.encode_sentence("Zoë a man", 4) == [WORDS.start, 9, 5, WORDS.end]
 
 
+def test_an_accent_typed_as_two_characters_is_the_same_word():
+    assert WORDS.encode("Zoe\N{COMBINING DIAERESIS}") == [WORDS.ids["zoë"]]
+
+
 def test_content_words_leave_out_the_grammar():
     assert content_words("There is a cat on the man's bed") == ["cat", "man", "bed"]
 

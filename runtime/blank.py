@@ -18,6 +18,7 @@ _DARK = 32.0  # mean level
 _FAINTEST_EDGE = 3.0  # a photograph dimmed to a tenth still has this much contrast somewhere
 _NOISE_GAIN = 1.2  # halving the cells doubles the contrast of pure noise, and lowers a scene's
 _NOISE_PEAK = 6.0  # of the mean contrast; anything that stands out further is an object
+_NOISE_SPREAD = 1.75  # likewise; foliage is as grainy as noise, but has light and shade too
 
 _LUMA = np.tile(np.array([0.299, 0.587, 0.114], np.float32) / 16, 4)
 
@@ -37,14 +38,17 @@ class Thumbnail:
         cells = _without_margins(self.cells)
         contrast = _contrast(cells)
         peak, usual = contrast.max(), contrast.mean()
-        if peak >= _FAINTEST_EDGE and (
-            peak > _NOISE_PEAK * usual
-            or _contrast(_without_margins(self.fine)).mean() < _NOISE_GAIN * usual
-        ):
+        faint = peak < _FAINTEST_EDGE
+        noise = (
+            peak < _NOISE_PEAK * usual
+            and (usual < _FAINTEST_EDGE / 2 or cells.std() < _NOISE_SPREAD * usual)
+            and _contrast(_without_margins(self.fine)).mean() > _NOISE_GAIN * usual
+        )
+        if not (faint or noise):
             return None
         if cells.mean() < _DARK:
             return "dark"
-        return "featureless" if peak < _FAINTEST_EDGE else "noise"
+        return "featureless" if faint else "noise"
 
 
 def without_blanks(frames: list[Frame]) -> tuple[list[Frame], Blank | None]:

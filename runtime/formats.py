@@ -1,6 +1,5 @@
 """Captions as text, JSON lines, SubRip and WebVTT."""
 
-import html
 import json
 from collections.abc import Iterable, Iterator
 
@@ -34,6 +33,8 @@ def timed_line(caption: Caption) -> str:
 
 def subtitles(captions: Iterable[Caption], style: str) -> Iterator[str]:
     """Yield an "srt" or "vtt" file a cue at a time; each wants a newline after it."""
+    import html  # its table of entities would slow every start
+
     for number, caption in enumerate(captions, 1):
         end = caption.end if caption.end > caption.start else caption.start + _PHOTO_SECONDS
         times = f"{clock(caption.start)} --> {clock(end)}"

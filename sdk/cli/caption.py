@@ -1,5 +1,6 @@
 """`edgecap caption`."""
 
+import gc
 import logging
 import sys
 from collections import deque
@@ -42,6 +43,7 @@ def command(
     """
     if timeline and transcript:
         raise EdgecapError("a transcript belongs to one clip; leave out --timeline")
+    gc.freeze()  # spares the exit a search of every imported object, which outlasts a caption
     failures = 0
 
     def report(error: EdgecapError) -> None:

@@ -51,6 +51,7 @@ def judge(picture, size):
     [
         (lambda: np.zeros(SHAPE), "dark"),
         (lambda: noise(8, 8), "dark"),
+        (lambda: finger() / 4 + noise(15, 30), "dark"),
         (black_with_clock, "dark"),
         (lambda: np.full(SHAPE, 255), "featureless"),
         (lambda: np.full(SHAPE, [0, 0, 255]) + noise(20, 2), "featureless"),
@@ -70,6 +71,7 @@ def test_pictures_of_nothing_are_blank(make, reason, size):
         data.camera,
         data.hubble_deep_field,
         data.text,
+        lambda: data.grass() * np.linspace(0.5, 1.3, 512),
         lambda: data.chelsea() * 0.12 + noise(0, 3, data.chelsea().shape),
         lambda: data.coffee() * 0.2 + noise(10, 15, data.coffee().shape),
         lambda: data.astronaut() * 0.12 + 150,  # fog

@@ -2,19 +2,21 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
+from edgecap.runtime.clips import caption_clip
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.pipeline import BEAM_WIDTH, Pipeline
 from edgecap.runtime.timing import StageTimer
 from edgecap.training.checkpoint import Checkpoint
 from edgecap.training.config import DEFAULT_CACHE
 from edgecap.training.data.features import check_width, is_array, load_features, read_array
-from edgecap.training.data.media import read_pictures, readable
+from edgecap.training.data.media import read_clip, readable
 from edgecap.training.data.samples import Sample
 from edgecap.training.hardware import current_device
 from edgecap.training.metrics import meteor, score_captions
@@ -29,16 +31,19 @@ def bundle_captions(
     spec = pipeline.spec
     resizer = Resizer(spec.picture_size)
 
-    def read(sample: Sample) -> Array:
+    def read(sample: Sample) -> Array | str:
         if is_array(sample):
             return read_array(sample)
-        return read_pictures(sample, frames or spec.frames, resizer)
+        take = partial(read_clip, sample, resizer=resizer)
+        transcript = sample.transcript if spec.transcript_words else ""
+        return caption_clip(pipeline, take, frames or spec.frames, StageTimer(), transcript).text
 
     captions = {}
-    for sample, array in readable(samples, read, "captions"):
-        features = array if is_array(sample) else pipeline.embed(array, StageTimer())
-        check_width({sample: features}, spec.feature_width)
-        captions[sample] = _describe(pipeline, sample, features)
+    for sample, result in readable(samples, read, "captions"):
+        if not isinstance(result, str):
+            check_width({sample: result}, spec.feature_width)  # stops the run, skipping nothing
+            result = _describe(pipeline, sample, result)
+        captions[sample] = result
     return captions
 
 

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from edgecap.cli import main
 from edgecap.errors import EdgecapError
@@ -69,10 +70,12 @@ def test_a_checkpoint_is_scored_without_java(world, tiny_teacher, tmp_path, monk
 
 
 def test_a_bundle_is_scored_on_the_captions_that_it_ships(captioner, photos, footage, tmp_path):
-    video = footage / "carphone_pristine.mp4"
+    video, black = footage / "carphone_pristine.mp4", tmp_path / "black.png"
+    Image.new("RGB", (64, 64)).save(black)
     rows = [
         {"video": "chelsea.png", "caption": captioner.caption(photos / "chelsea.png").text},
         {"video": str(video), "start": 1, "end": 2},
+        {"video": str(black), "caption": captioner.caption(black).text},
         {"video": "missing.mp4", "caption": "a ghost"},
         {"video": "coffee.png"},
     ]
@@ -80,8 +83,9 @@ def test_a_bundle_is_scored_on_the_captions_that_it_ships(captioner, photos, foo
     (tmp_path / "m.jsonl").write_text("\n".join(map(json.dumps, rows)))
     result = run(tmp_path / "m.jsonl", "--media", photos, "--no-meteor")
     figures = dict(line.rsplit(maxsplit=1) for line in result.stdout.splitlines())
-    assert (figures["clips"], figures["skipped"], figures["ROUGE-L"]) == ("2", "2", "100.0")
+    assert (figures["clips"], figures["skipped"], figures["ROUGE-L"]) == ("3", "2", "100.0")
 
-    result = run(tmp_path / "m.jsonl", "--media", tmp_path, "--limit", 1)
+    (tmp_path / "list.txt").write_text("missing.mp4")
+    result = run(tmp_path / "m.jsonl", "--clips", tmp_path / "list.txt")
     assert (result.exit_code, result.stdout) == (1, "")
     assert "no clip could be read" in result.stderr

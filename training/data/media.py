@@ -12,7 +12,7 @@ from edgecap.runtime.arrays import Pixels
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
-from edgecap.runtime.video import sample_clip
+from edgecap.runtime.video import Clip, sample_clip
 from edgecap.training.data.samples import Sample
 
 logger = logging.getLogger(__name__)
@@ -21,12 +21,17 @@ T = TypeVar("T")
 _NAMED_FAILURES = 5
 
 
-def read_pictures(sample: Sample, count: int, resizer: Resizer) -> Pixels:
-    """Return up to `count` pictures (n, size, size, 3) spread over the sample."""
+def read_clip(sample: Sample, count: int, resizer: Resizer) -> Clip:
+    """Return up to `count` frames spread over the sample."""
     files = [sample.files[index] for index in spread(len(sample.files), count)]
     each = count if len(sample.files) == 1 else 1
     clips = [sample_clip(path, each, resizer, StageTimer(), sample.span) for path in files]
-    return np.stack([frame.pixels for clip in clips for frame in clip.frames])
+    return Clip([frame for clip in clips for frame in clip.frames], clips[0].start, clips[-1].end)
+
+
+def read_pictures(sample: Sample, count: int, resizer: Resizer) -> Pixels:
+    """Return up to `count` pictures (n, size, size, 3) spread over the sample."""
+    return np.stack([frame.pixels for frame in read_clip(sample, count, resizer).frames])
 
 
 def readable(

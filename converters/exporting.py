@@ -16,7 +16,7 @@ from edgecap.converters.footage import Clip, gather, labelled_clips
 from edgecap.converters.options import MAX_ERRORS, ExportOptions
 from edgecap.converters.quiet import quiet
 from edgecap.converters.report import Report
-from edgecap.converters.rewrite import FastBackbone
+from edgecap.converters.rewrite import FastBackbone, with_tied_table
 from edgecap.converters.verification import check, verify
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array, Pixels
@@ -84,7 +84,7 @@ def convert(
         form = cast(_Format, importlib.import_module(f"{__package__}.{board.format}_format"))
     assert checkpoint.backbone is not None
     net, int8 = checkpoint.captioner(), board.precision == "int8"
-    engine = TorchEngine(net, None)
+    engine = TorchEngine(with_tied_table(net) if board.format == "tflite" else net, None)
     backbone = FastBackbone(checkpoint.backbone, board.format)
     # MobileNet's features move by a tenth when its activations are rounded, so it keeps floats.
     integers = int8 and checkpoint.backbone.config.trunk == "shufflenet"

@@ -22,7 +22,7 @@ def to_onnx(module: nn.Module, example: dict[str, Array]) -> onnx.ModelProto:
         input_names=list(tensors),
         output_names=list(module(**tensors)),
         dynamic_shapes={name: {0: beams} if name in PER_BEAM else None for name in tensors},
-        opset_version=18,
+        opset_version=18 if "pixels" in example else 20,  # TensorRT 8 stops short of 20's GELU
         verbose=False,
     )
     assert program is not None

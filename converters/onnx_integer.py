@@ -32,7 +32,7 @@ def measure_ranges(model: onnx.ModelProto, pictures: Pixels) -> Ranges:
         ]
     )
     lows, highs = extremes[..., 0].min(0, initial=0), extremes[..., 1].max(0, initial=1e-6)
-    return {n: bounds for n, bounds in zip(names, zip(lows, highs, strict=True), strict=True)}
+    return dict(zip(names, zip(lows, highs, strict=True), strict=True))
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,8 @@ import numpy as np
 import onnx
 
 from edgecap.converters.onnx_editing import CONTRIB, Rebuilder, attributes
-from edgecap.converters.rounding import round_weights
+from edgecap.converters.rounding import FEWEST_INT8_WEIGHTS, round_weights
 
-# Small layers lose the most by rounding to int8, and save the least.
-_FEWEST_INT8_WEIGHTS = 16384
 _FLOAT = onnx.TensorProto.FLOAT
 
 
@@ -37,7 +35,7 @@ class _Int8Weights(Rebuilder):
         large = {
             name
             for name, value in self.constants.items()
-            if value.dtype == np.float32 and value.size >= _FEWEST_INT8_WEIGHTS
+            if value.dtype == np.float32 and value.size >= FEWEST_INT8_WEIGHTS
         }
         self._matrices: dict[str, tuple[str, str]] = {}
         self._readers = {name: node for node in model.graph.node for name in node.input}

@@ -1,4 +1,4 @@
-"""A backbone rebuilt to compute the same function with the operators that engines run fastest."""
+"""Networks rebuilt to compute the same function with the operators that engines run fastest."""
 
 import copy
 
@@ -10,6 +10,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from edgecap.targets.catalogue import Format
 from edgecap.training.networks.backbone import Backbone
 from edgecap.training.networks.shufflenet import ChannelShuffle, ShuffleNet, ShuffleUnit
+from edgecap.training.networks.univl import CaptionNet
 
 
 class FastBackbone(nn.Module):
@@ -92,6 +93,16 @@ class _Transpose(nn.Module):
         last = x.permute(0, 2, 3, 1)
         grouped = last.reshape(-1, self.groups, last.shape[3] // self.groups)
         return grouped.transpose(1, 2).reshape(last.shape).permute(0, 3, 1, 2)
+
+
+def with_tied_table(net: CaptionNet) -> CaptionNet:
+    """Return a copy whose table of words LiteRT's converter will leave tied.
+
+    It would fold the last norm's scale into the scoring copy, and the file would hold both.
+    """
+    net = copy.deepcopy(net)
+    net.head.append(nn.Hardtanh(-1e4, 1e4))  # far beyond what a norm gives
+    return net
 
 
 def _rewrite_shufflenet(layer: nn.Module, format: Format) -> nn.Module:

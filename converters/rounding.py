@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 from edgecap.runtime.arrays import Floats
 
+# Small layers lose the most by rounding to int8, and save the least.
+FEWEST_INT8_WEIGHTS = 16384
+
 
 def round_weights(weights: Floats) -> tuple[NDArray[np.int8], Floats]:
     """Return int8 weights (outputs, ...) and the scale (outputs,) that restores each row."""

@@ -2,16 +2,31 @@
 
 import litert_torch
 import torch
+from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import Quantizer, qtyping
 from ai_edge_quantizer.algorithm_manager import AlgorithmName
 from torch import nn
 
+from edgecap.converters.rounding import FEWEST_INT8_WEIGHTS
 from edgecap.runtime.arrays import Array, Pixels
 from edgecap.runtime.bundle import Graph
 from edgecap.targets import Target
 
 _Operator = qtyping.TFLOperationName
+_WEIGHTED = (
+    _Operator.CONV_2D,
+    _Operator.DEPTHWISE_CONV_2D,
+    _Operator.EMBEDDING_LOOKUP,
+    _Operator.FULLY_CONNECTED,
+)
 _EVERY_LAYER = ".*"
+_INT8_WEIGHTS = qtyping.OpQuantizationConfig(
+    weight_tensor_config=qtyping.TensorQuantizationConfig(
+        8, granularity=qtyping.QuantGranularity.CHANNELWISE
+    ),
+    explicit_dequantize=True,
+    min_weight_elements=FEWEST_INT8_WEIGHTS,
+)
 
 
 def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
@@ -23,21 +38,21 @@ def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
 def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
     """Store the weights at the board's precision."""
     if board.precision == "fp32":
-        return graph
+        return _compact(graph)
     quantizer = Quantizer(bytearray(graph))
-    for operator in (_Operator.CONV_2D, _Operator.FULLY_CONNECTED, _Operator.EMBEDDING_LOOKUP):
-        if board.precision == "fp16":
+    for operator in _WEIGHTED:
+        if board.precision == "fp16" or operator == _Operator.DEPTHWISE_CONV_2D:
             quantizer.add_weight_only_config(
                 _EVERY_LAYER, operator, 16, algorithm_key=AlgorithmName.FLOAT_CASTING
             )
         elif name == "backbone":
-            quantizer.add_weight_only_config(_EVERY_LAYER, operator, 8)
+            quantizer.update_quantization_recipe(_EVERY_LAYER, operator, _INT8_WEIGHTS)
         else:
             # Given a scale for each channel here, tflite-runtime 2.14 silently computes nonsense.
             quantizer.add_dynamic_config(
                 _EVERY_LAYER, operator, 8, qtyping.QuantGranularity.TENSORWISE
             )
-    return bytes(quantizer.quantize().quantized_model)
+    return _compact(quantizer.quantize().quantized_model)
 
 
 def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
@@ -47,4 +62,20 @@ def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
     for end in (_Operator.INPUT, _Operator.OUTPUT):
         quantizer.update_quantization_recipe(_EVERY_LAYER, end, None, AlgorithmName.NO_QUANTIZE)
     inputs = {"serving_default": [{"pixels": picture[None]} for picture in pictures]}
-    return bytes(quantizer.quantize(quantizer.calibrate(inputs, num_threads=1)).quantized_model)
+    ranges = quantizer.calibrate(inputs, num_threads=1)
+    return _compact(quantizer.quantize(ranges).quantized_model)
+
+
+def _compact(graph: bytes) -> bytes:
+    """Store equal constants once, as the word table is used twice, and shorten tensors' names."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(graph))
+    first: dict[bytes, int] = {}
+    shared = {}
+    for index, buffer in enumerate(model.buffers):
+        if buffer.data is not None:
+            shared[index] = first.setdefault(bytes(buffer.data), index)
+    for number, tensor in enumerate(model.subgraphs[0].tensors):
+        tensor.name = str(number)
+        if (original := shared.get(tensor.buffer, tensor.buffer)) != tensor.buffer:
+            model.buffers[tensor.buffer].data, tensor.buffer = None, original
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A strict editable install links each file, so a file added or removed needs a new one.
 FILES := $(shell find sdk runtime targets training converters -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 
-.PHONY: demo test lint
+.PHONY: demo test lint wheel test-arm test-wheel test-git
 
 demo: .venv/base-$(FILES)
 	@$(BIN)/edgecap demo
@@ -16,6 +16,21 @@ lint: .venv/dev-$(FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p edgecap
 	$(BIN)/lint-imports
+
+# Built by way of a source archive, so that no leftover of an earlier build gets in.
+wheel: .venv/dev-$(FILES)
+	rm -rf dist
+	$(BIN)/pyproject-build --quiet
+
+test-arm: wheel
+	$(BIN)/python scripts/check_arm.py dist/*.whl
+
+test-wheel: wheel
+	PYTHON=$(PYTHON) scripts/check_install.sh dist/*.whl
+
+# Installs what is committed, as `pip install git+...` does.
+test-git:
+	PYTHON=$(PYTHON) scripts/check_install.sh "git+file://$(CURDIR)"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -20,10 +20,10 @@ from edgecap.converters.rewrite import FastBackbone, with_tied_table
 from edgecap.converters.verification import check, verify
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array, Pixels
-from edgecap.runtime.bundle import MANIFEST, Bundle, Graph, write_bundle
+from edgecap.runtime.bundle import GRAPHS, MANIFEST, Bundle, Graph, write_bundle
 from edgecap.runtime.files import staged
 from edgecap.runtime.pipeline import BEAM_WIDTH
-from edgecap.targets import Target
+from edgecap.targets.catalogue import FORMATS, Target
 from edgecap.training.checkpoint import Checkpoint, load_checkpoint
 from edgecap.training.networks.graphs import TorchEngine
 
@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 # A running bundle is in memory about three times: as files, as parsed, and packed for the kernels.
 _COPIES_IN_MEMORY = 3
+_BUNDLE_FILES = {MANIFEST, *(f"{graph}.{form}" for graph in GRAPHS for form in FORMATS)}
 
 
 class _Format(Protocol):
@@ -50,8 +51,8 @@ def export(model: StrPath, out: StrPath, options: ExportOptions | None = None) -
     """
     options, out = options or ExportOptions(), Path(out)
     board = options.board()
-    if out.exists() and not (out / MANIFEST).is_file() and (out.is_file() or any(out.iterdir())):
-        raise EdgecapError(f"{out} exists and is not a bundle; choose another name")
+    if out.is_file() or (out.is_dir() and {path.name for path in out.iterdir()} - _BUNDLE_FILES):
+        raise EdgecapError(f"{out} exists and is not just a bundle; choose another name")
     checkpoint = load_checkpoint(model)
     spec = checkpoint.spec()
     if checkpoint.backbone is None:

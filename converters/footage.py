@@ -64,6 +64,11 @@ def labelled_clips(manifest: StrPath, spec: ModelSpec) -> Iterator[Clip]:
     samples = [sample for sample in read_samples(DataSet(path=Path(manifest))) if sample.captions]
     if not samples:
         raise EdgecapError(f"{manifest}: no clip has captions; give it as calibration instead")
+    return read_clips(samples, spec)
+
+
+def read_clips(samples: Sequence[Sample], spec: ModelSpec) -> Iterator[Clip]:
+    """Return each readable sample as the model would see it."""
     resizer = Resizer(spec.picture_size)
     clips = readable(samples, lambda s: read_pictures(s, spec.frames, resizer), "verifying")
     return (Clip(pictures, sample.captions, sample.transcript) for sample, pictures in clips)

@@ -42,6 +42,15 @@ class _Comparing:
             self._squares[graph, name] += np.square(got - want).sum(), np.square(want).sum()
         return expected
 
+    def refuse_overflow(self) -> None:
+        """Stop before the search is given numbers that cannot be ranked."""
+        for (graph, _), sums in self._squares.items():
+            if not np.isfinite(sums).all():
+                raise EdgecapError(
+                    f"the {graph}'s error is not a finite number, so nothing was written; "
+                    "check the checkpoint, or try a higher precision"
+                )
+
     def error(self, graph: Graph) -> float:
         squares = np.array([sums for key, sums in self._squares.items() if key[0] == graph])
         return float(np.sqrt(squares[:, 0] / squares[:, 1].clip(1e-30)).max())
@@ -71,6 +80,7 @@ def verify(
     timed: list[Clip] = []
     for clip in clips:
         before.append(caption(original, clip))
+        comparing.refuse_overflow()
         after.append(caption(converted, clip))
         references.append(clip.captions)
         if len(timed) < _TIMED_CLIPS:
@@ -125,7 +135,7 @@ def check(report: Report, max_error: float, max_cider_loss: float) -> None:
     """Refuse a bundle that is past a tolerance."""
     remedy = "nothing was written; try a higher precision, or calibrate on like footage"
     for name, graph in report.graphs.items():
-        if not graph.error <= max_error:  # which also catches NaN
+        if graph.error > max_error:
             raise EdgecapError(
                 f"the {name}'s error is {graph.error:.2%}, over the tolerance of "
                 f"{max_error:.2%}, so {remedy}"

@@ -55,6 +55,7 @@ class OnnxEngine:
                     f"{options.provider} was asked for, but {self.provider} ran the backbone; "
                     "export a bundle for this board, or leave the provider unset"
                 )
+        if providers or board.has_gpu:
             logger.info("the backbone runs on %s", self.provider)
 
     def run(self, graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -26,7 +26,9 @@ KINDS = [f"{form}-{precision}" for form, precision in product(FORMATS, PRECISION
 TIMED_CLIPS, ROUNDS = 30, 3
 
 
-def measure(model: str, kinds: tuple[str, ...], samples: list[Sample]) -> list[list[str]]:
+def measure(
+    model: str, kinds: tuple[str, ...], samples: list[Sample], float_activations: bool
+) -> list[list[str]]:
     checkpoint = load_checkpoint(model)
     spec = checkpoint.spec()
     pictures, _ = gather((), spec)
@@ -36,7 +38,7 @@ def measure(model: str, kinds: tuple[str, ...], samples: list[Sample]) -> list[l
     for kind in kinds:
         form, precision = kind.split("-")
         board = replace(load_target("x86"), format=form, precision=precision)
-        bundle, _ = convert(checkpoint, board, pictures)
+        bundle, _ = convert(checkpoint, board, pictures, float_activations)
         pipelines[kind] = start(bundle)
         sizes[kind] = f"{sum(map(len, bundle.graphs.values())) / 1e6:.1f}"
     captions = {kind: [caption(p, clip) for clip in clips] for kind, p in pipelines.items()}
@@ -63,15 +65,17 @@ def measure(model: str, kinds: tuple[str, ...], samples: list[Sample]) -> list[l
 @click.option("--limit", type=int, help="Keep this many clips.")
 @click.option("--model", "models", multiple=True, default=model_names())
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), default=KINDS)
+@click.option("--float-activations", is_flag=True, help="As for `edgecap export`.")
 def main(
     manifest: Path,
     sources: tuple[str, ...],
     limit: int | None,
     models: tuple[str, ...],
     kinds: tuple[str, ...],
+    float_activations: bool,
 ) -> None:
     samples = read_samples(DataSet(path=manifest, sources=sources, limit=limit))
-    rows = [row for model in models for row in measure(model, kinds, samples)]
+    rows = [row for model in models for row in measure(model, kinds, samples, float_activations)]
     print_conditions(1, "wall", "torch", "onnxruntime", "ai-edge-litert")
     header = ["Model", "Format", "Precision", "CIDEr", "Change", "Same caption", "MB", "ms"]
     print_table(header, rows)

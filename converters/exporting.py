@@ -62,7 +62,7 @@ def export(model: StrPath, out: StrPath, options: ExportOptions | None = None) -
         pictures, clips = gather(options.calibration, spec)
         if options.labelled is not None:
             clips = labelled_clips(options.labelled, spec)
-        bundle, arithmetic = convert(checkpoint, board, pictures)
+        bundle, arithmetic = convert(checkpoint, board, pictures, options.float_activations)
         megabytes = _COPIES_IN_MEMORY * sum(map(len, bundle.graphs.values())) / 1e6
         if megabytes > board.memory_mb:
             raise EdgecapError(
@@ -78,7 +78,7 @@ def export(model: StrPath, out: StrPath, options: ExportOptions | None = None) -
 
 
 def convert(
-    checkpoint: Checkpoint, board: Target, pictures: Pixels
+    checkpoint: Checkpoint, board: Target, pictures: Pixels, float_activations: bool = False
 ) -> tuple[Bundle, dict[Graph, str]]:
     """Return an unverified bundle, and a word on the arithmetic of each of its graphs."""
     with quiet():  # imported only now, so that ONNX needs none of LiteRT's converter
@@ -88,7 +88,7 @@ def convert(
     engine = TorchEngine(with_tied_table(net) if board.format == "tflite" else net, None)
     backbone = FastBackbone(checkpoint.backbone, board.format)
     # MobileNet's features move by a tenth when its activations are rounded, so it keeps floats.
-    integers = int8 and checkpoint.backbone.config.trunk == "shufflenet"
+    integers = int8 and not float_activations and checkpoint.backbone.config.trunk == "shufflenet"
     modules = {"backbone": balance(backbone, pictures) if integers else backbone, **engine.graphs}
     graphs: dict[Graph, bytes] = {}
     arithmetic: dict[Graph, str] = {}

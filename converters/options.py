@@ -19,6 +19,7 @@ class ExportOptions:
     target: StrPath | None = None  # a board's name or JSON file; by default, this machine
     format: Format | None = None
     precision: Precision | None = None
+    float_activations: bool = False  # in int8, round only the backbone's weights
     calibration: Sequence[StrPath] = ()  # videos, photos, folders of them, or JSONL manifests
     labelled: StrPath | None = None  # a manifest with captions, on which CIDEr is compared
     max_error: float | None = None  # by default, the precision's entry in MAX_ERRORS

@@ -133,7 +133,7 @@ def latencies(pipeline: Pipeline, clips: Sequence[Clip]) -> dict[str, float]:
 
 def check(report: Report, max_error: float, max_cider_loss: float) -> None:
     """Refuse a bundle that is past a tolerance."""
-    remedy = "nothing was written; try a higher precision, or calibrate on like footage"
+    remedy = "nothing was written; try your own footage, float activations or fp16"
     for name, graph in report.graphs.items():
         if graph.error > max_error:
             raise EdgecapError(

@@ -8,19 +8,17 @@ import click
 
 from edgecap.builtin import DEFAULT_MODEL
 from edgecap.captioner import Captioner
+from edgecap.runtime.engine import ENGINE_FORMATS
 from edgecap.runtime.pipeline import BEAM_WIDTH
 
 _OPTIONS = [
     click.option(
-        "--model",
-        default=DEFAULT_MODEL,
-        show_default=True,
-        help="A built-in model or a bundle's folder.",
+        "--model", help=f"A built-in model or a bundle's folder; by default, {DEFAULT_MODEL}."
     ),
     click.option("--threads", type=int, help="Processor threads; by default, the board's."),
     click.option("--beam", default=BEAM_WIDTH, show_default=True, help="Beam width; 1 is greedy."),
     click.option("--frames", type=int, help="Frames to look at in each clip."),
-    click.option("--engine", type=click.Choice(["onnx", "litert"]), help="The inference engine."),
+    click.option("--engine", type=click.Choice(list(ENGINE_FORMATS)), help="The inference engine."),
     click.option("--provider", help="An ONNX Runtime execution provider to insist on."),
 ]
 
@@ -36,7 +34,7 @@ def with_captioner(function: Callable[..., None]) -> Callable[..., None]:
     """Add the model options to a command, which receives the `Captioner` that they describe."""
 
     @functools.wraps(function)
-    def load(model: str, **options: Any) -> None:
+    def load(model: str | None, **options: Any) -> None:
         settings = {
             name: options.pop(name) for name in ("threads", "beam", "frames", "engine", "provider")
         }

@@ -14,6 +14,7 @@ from edgecap.targets.catalogue import FORMATS, PRECISIONS
 @click.option("--target", help="A board or its JSON file; by default, this machine.")
 @click.option("--format", type=click.Choice(FORMATS), help="By default, the board's.")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="By default, the board's.")
+@click.option("--float-activations", is_flag=True, help="In int8, round only backbone weights.")
 @click.option(
     "--calibration",
     multiple=True,

@@ -58,7 +58,9 @@ def unusual(tmp_path_factory):
     config = NetConfig(depths=(1, 1, 1, 2), transcripts=True, frames=3, **shape)
     words = [*SPECIAL_TOKENS, "a", "person", "is", "talking", *(f"w{n}" for n in range(150))]
     backbone = Backbone(
-        BackboneConfig(groups=2, multiplier=0.25, pooling="depthwise", picture_size=64, feature_width=32)
+        BackboneConfig(
+            groups=2, multiplier=0.25, pooling="depthwise", picture_size=64, feature_width=32
+        )
     )
     checkpoint = Checkpoint(CaptionNet(config, Vocabulary(words)), backbone)
     for module in backbone.modules():
@@ -87,6 +89,15 @@ def test_every_precision_runs_and_each_is_smaller(unusual, form, tmp_path, photo
         assert said[0].confidence != said[1].confidence
         sizes.append(report.megabytes)
     assert sizes[0] > 1.6 * sizes[1] > 1.6 * 1.3 * sizes[2]
+
+
+def test_float_activations_bring_int8_closer(unusual, tmp_path):
+    static, mixed = (
+        export(unusual, tmp_path / str(choice), ExportOptions("pi5", float_activations=choice))
+        for choice in (False, True)
+    )
+    assert static.graphs["backbone"].arithmetic == "static int8"
+    assert mixed.graphs["backbone"].error < static.graphs["backbone"].error / 2
 
 
 def test_the_command_prints_a_table_and_keeps_it_in_the_bundle(edgecap, tmp_path, footage, photos):
@@ -181,7 +192,9 @@ def test_labelled_clips_give_the_loss_of_quality(unusual, tmp_path, photos):
     for number, name in enumerate(["coffee.png", "rocket.jpg", "camera.png", "chelsea.png"]):
         text = captioner.caption(photos / name, transcript=f"w{number}").text
         captions = [text if number else "nothing alike"]
-        rows.append({"frames": [str(photos / name)], "captions": captions, "transcript": f"w{number}"})
+        rows.append(
+            {"frames": [str(photos / name)], "captions": captions, "transcript": f"w{number}"}
+        )
     (tmp_path / "clips.jsonl").write_text("\n".join(map(json.dumps, rows)))
     options = ExportOptions("x86", precision="fp32", labelled=tmp_path / "clips.jsonl")
     report = export(unusual, tmp_path / "second", options)

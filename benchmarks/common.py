@@ -1,6 +1,7 @@
 """What the benchmarks share: real footage, clocks, whole-process timing and Markdown tables."""
 
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -60,7 +61,9 @@ def footage(name: str) -> Path:
 def run_process(*command: object) -> Cost:
     """Run a command to its end, discarding its output."""
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-    done = subprocess.run(launch, capture_output=True, text=True)
+    # pip compiles what it installs, so a checkout must be allowed to keep its bytecode too.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run(launch, capture_output=True, text=True, env=environment)
     if done.returncode:
         raise click.ClickException(f"{' '.join(map(str, command))} failed: {done.stderr}")
     wall, cpu, kibibytes = json.loads(done.stdout)

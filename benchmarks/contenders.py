@@ -1,6 +1,7 @@
 """The captioners that peers.py compares. Each loader imports only what its contender needs."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ import numpy as np
 from edgecap import Captioner
 from edgecap.builtin import locate, model_names
 from edgecap.runtime.arrays import Array, Floats, Pixels
+from edgecap.runtime.engine import ENGINE_FORMATS, installed_engines
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.sampling import spread
 
@@ -48,13 +50,13 @@ def read_frames(path: Path, count: int) -> list[Pixels]:
     return [frames[index].to_ndarray(format="bgr24") for index in spread(len(frames), count)]
 
 
-def load_edgecap(model: str, job: Job) -> Run:
-    captioner = Captioner(model, threads=job.threads)
+def load_edgecap(model: str, engine: str, job: Job) -> Run:
+    captioner = Captioner(model, threads=job.threads, engine=engine)
     return lambda clip: captioner.caption(clip).text
 
 
 def load_plain(job: Job) -> Run:
-    return load_edgecap(str(job.exports / "plain"), job)
+    return load_edgecap(str(job.exports / "plain"), "onnx", job)
 
 
 def load_smolvlm(precision: str, job: Job) -> Run:
@@ -123,7 +125,7 @@ def load_student(job: Job) -> Run:
     return run
 
 
-def load_backbone(model: str, engine: str | None, job: Job) -> Run:
+def load_backbone(model: str, engine: str, job: Job) -> Run:
     """One resized frame through a bundle's backbone."""
     source = str(job.exports / model) if model == "plain" else model
     loaded = Captioner(source, threads=job.threads, engine=engine).model
@@ -131,7 +133,7 @@ def load_backbone(model: str, engine: str | None, job: Job) -> Run:
     return lambda clip: str(len(loaded.engine.run("backbone", inputs)))
 
 
-def load_ncnn(reduced: bool, job: Job) -> Run:
+def load_ncnn(job: Job) -> Run:
     """The same frame through the same weights in ncnn, checked against the plain export."""
     import ncnn
 
@@ -140,7 +142,6 @@ def load_ncnn(reduced: bool, job: Job) -> Run:
     mean, scale = np.load(job.exports / "normalisation.npy").tolist()
     net = ncnn.Net()
     net.opt.num_threads = job.threads
-    net.opt.use_bf16_storage = reduced
     net.load_param(str(job.exports / "backbone.ncnn.param"))
     net.load_model(str(job.exports / "backbone.ncnn.bin"))
 
@@ -162,11 +163,24 @@ def _sample_picture(job: Job, size: int) -> Pixels:
     return Resizer(size).from_array(job.clips[0][0])
 
 
-_DEVICE = "av", "click", "numpy", "onnxruntime"
+_ENGINES = {"onnx": "ONNX Runtime", "litert": "LiteRT"}
+_DEVICE = {
+    "onnx": ("av", "click", "numpy", "onnxruntime"),
+    "litert": ("av", "click", "numpy", "onnxruntime", "ai-edge-litert"),  # an extra adds it
+}
 _TRANSFORMERS = "torch", "transformers", "pillow"
 
-OURS = {n: Contender(f"edgecap `{n}`", partial(load_edgecap, n), _DEVICE) for n in model_names()}
-PLAIN = Contender(f"`{SMALL_MODEL}`, plain fp32 export", load_plain, _DEVICE)
+OURS = {
+    (model, engine): Contender(
+        f"edgecap `{model}`, {_ENGINES[engine]}",
+        partial(load_edgecap, model, engine),
+        _DEVICE[engine],
+    )
+    for model in model_names()
+    for engine in installed_engines()
+    if locate(model, ENGINE_FORMATS[engine]).is_dir()
+}
+PLAIN = Contender(f"`{SMALL_MODEL}`, plain fp32 export", load_plain, _DEVICE["onnx"])
 STUDENT = Contender("The paper's student, PyTorch, no cache", load_student, ("torch", "numpy"), 1)
 SMOLVLM = {
     p: Contender(f"SmolVLM2-256M, transformers, {p}", partial(load_smolvlm, p), _TRANSFORMERS, 1)
@@ -175,14 +189,17 @@ SMOLVLM = {
 
 
 def backbones() -> list[Contender]:
-    """Return the ways to run the small model's backbone here, the one that ships first."""
-    loaders = {"edgecap, ONNX Runtime": partial(load_backbone, SMALL_MODEL, "onnx")}
-    if find_spec("ai_edge_litert") and locate(SMALL_MODEL, "tflite").is_dir():
-        loaders["edgecap, LiteRT"] = partial(load_backbone, SMALL_MODEL, "litert")
-    loaders["Plain fp32 export"] = partial(load_backbone, "plain", None)
+    """Return the ways to run the small model's backbone here."""
+    loaders = {
+        f"edgecap, {_ENGINES[engine]}": partial(load_backbone, model, engine)
+        for model, engine in OURS
+        if model == SMALL_MODEL
+    }
+    loaders["Plain fp32 export"] = partial(load_backbone, "plain", "onnx")
     if find_spec("ncnn") and find_spec("pnnx"):
-        loaders["ncnn, fp32"] = partial(load_ncnn, False)
-        loaders["ncnn, bf16"] = partial(load_ncnn, True)
+        loaders["ncnn, fp32"] = load_ncnn
+    else:
+        print("ncnn is left out; install ncnn and pnnx to include it", file=sys.stderr)
     return [Contender(name, load, repeats=30) for name, load in loaders.items()]
 
 

@@ -5,7 +5,7 @@ import multiprocessing
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distribution
 from pathlib import Path
@@ -38,7 +38,8 @@ from overhead import process_costs, timing_share
 from packaging.requirements import Requirement
 
 from edgecap import Captioner
-from edgecap.builtin import DEFAULT_MODEL, locate
+from edgecap.builtin import locate
+from edgecap.runtime.engine import ENGINE_FORMATS
 from edgecap.runtime.files import staged
 from edgecap.targets.sensors import memory
 
@@ -110,7 +111,10 @@ def weights_mb(job: Job) -> dict[Contender, float]:
 
     smolvlm = Path(hf_hub_download(DEFAULT_TEACHER, "model.safetensors", local_files_only=True))
     files = {
-        **{contender: locate(name, "onnx").iterdir() for name, contender in OURS.items()},
+        **{
+            contender: locate(model, ENGINE_FORMATS[engine]).iterdir()
+            for (model, engine), contender in OURS.items()
+        },
         PLAIN: (job.exports / "plain").iterdir(),
         **{contender: [smolvlm] for contender in SMOLVLM.values()},
     }
@@ -144,12 +148,21 @@ def quality(entrant: Entrant, manifest: Path, work: Path, caption_peers: bool) -
     return [f"{cider(captions, references):.1f}", f"{findable(captions, references):.0f}"]
 
 
-def target(name: str, value: float, bound: float, unit: str, most: bool = False) -> Sequence[str]:
-    """Return a row that sets a figure against its target."""
-    met = value <= bound if most else value >= bound
-    goal = f"at {'most' if most else 'least'} {bound:g}{unit}"
-    figure = f"{value:.{0 if value >= 50 else 1 if value >= 5 else 2}f}{unit}"
-    return name, figure, goal, "yes" if met else "**no**"
+def shipped(model: str | None) -> Contender:
+    """Return the contender that a user gets who names no engine."""
+    loaded = Captioner(model).model
+    return OURS[loaded.name, loaded.engine_name]
+
+
+def figure(value: float) -> str:
+    return f"{value:,.{0 if value >= 50 else 1 if value >= 5 else 2}f}"
+
+
+def target(name: str, value: float, goal: int, unit: str = "x", most: bool = False) -> list[str]:
+    """Return a row that sets a figure against its goal."""
+    met = value <= goal if most else value >= goal
+    bound = f"at {'most' if most else 'least'} {goal}{unit}"
+    return [name, figure(value) + unit, bound, "yes" if met else "**no**"]
 
 
 @click.command(help=__doc__)
@@ -171,7 +184,7 @@ def main(
     if not exports.exists():
         click.echo("exporting the baselines", err=True)
         run_process(sys.executable, Path(__file__).with_name("baselines.py"), SMALL_MODEL, exports)
-    count = max(Captioner(name).frames for name in OURS)
+    count = max(Captioner(name).frames for name, _ in OURS)
     job = Job(threads, exports, [read_frames(footage(name), count) for name in CLIPS])
 
     captioners = {c: Entrant(c, job) for c in [*OURS.values(), PLAIN, STUDENT, *SMOLVLM.values()]}
@@ -184,15 +197,15 @@ def main(
     timing = timing_share(Captioner(SMALL_MODEL, threads=threads), job.clips[0], clock)
 
     ms = {contender: entrant.milliseconds(clock) for contender, entrant in captioners.items()}
-    small, default, reference = OURS[SMALL_MODEL], OURS[DEFAULT_MODEL], SMOLVLM["fp32"]
+    small, default = shipped(SMALL_MODEL), shipped(None)
     weights = weights_mb(job)
-    header = ["Captioner", "Frames to caption, ms", "Time against ours", "Peak memory, MB"]
+    header = ["Captioner", "Frames to caption, ms", f"Against `{SMALL_MODEL}`", "Peak memory, MB"]
     header += ["Libraries, MB", "Weights, MB", *(["CIDEr", "Findable"] if manifest else [])]
     rows = [
         [
             contender.name,
-            f"{ms[contender]:,.{int(ms[contender] < 100)}f}",
-            f"{ms[contender] / ms[small]:.{int(ms[contender] < 10 * ms[small])}f}x",
+            figure(ms[contender]),
+            figure(ms[contender] / ms[small]) + "x",
             f"{entrant.peak_mb:,.0f}",
             f"{library_mb(contender.libraries):,.0f}",
             f"{weights[contender]:,.0f}" if contender in weights else "",
@@ -204,28 +217,26 @@ def main(
     print_table(header, rows)
     print_table(
         [f"`{SMALL_MODEL}` backbone", "ms a frame"],
-        [(trunk.contender.name, f"{trunk.milliseconds(clock):.2f}") for trunk in trunks],
+        [(trunk.contender.name, figure(trunk.milliseconds(clock))) for trunk in trunks],
     )
+
+    name, reference = f"`{SMALL_MODEL}`", SMOLVLM["fp32"]
+    quickest = min(ms[contender] for contender in SMOLVLM.values())
+    lighter = captioners[reference].peak_mb / max(captioners[c].peak_mb for c in (small, default))
     whole_ms, imports_ms = (median(c.milliseconds(clock) for c in cs) for cs in (whole, imports))
-    ours_mb = max(captioners[contender].peak_mb for contender in OURS.values())
     start_up = f"`edgecap caption` ({whole_ms:.0f} ms) against its imports ({imports_ms:.0f} ms)"
-    print_table(
-        ["Target", "Measured", "Goal", "Met"],
-        [
-            target(f"`{SMALL_MODEL}` against SmolVLM2, fp32", ms[reference] / ms[small], 200, "x"),
-            target("Default model against SmolVLM2, fp32", ms[reference] / ms[default], 100, "x"),
-            target(
-                f"`{SMALL_MODEL}` against the paper's student", ms[STUDENT] / ms[small], 20, "x"
-            ),
-            target(f"`{SMALL_MODEL}` against its plain export", ms[PLAIN] / ms[small], 2, "x"),
-            target(
-                "SmolVLM2's memory against ours", captioners[reference].peak_mb / ours_mb, 10, "x"
-            ),
-            target(start_up, whole_ms / imports_ms, 2, "x", most=True),
-            target("Its peak memory", max(c.peak_mb for c in whole), 150, " MB", most=True),
-            target("Time added by stage timing", 100 * timing, 2, "%", most=True),
-        ],
-    )
+    targets = [
+        target(f"{name} against SmolVLM2 in fp32", ms[reference] / ms[small], 200),
+        target("The default model against SmolVLM2 in fp32", ms[reference] / ms[default], 100),
+        ("The same, against its fastest setting", figure(quickest / ms[default]) + "x", "", ""),
+        target(f"{name} against the paper's student", ms[STUDENT] / ms[small], 20),
+        target(f"{name} against its plain export", ms[PLAIN] / ms[small], 2),
+        target("SmolVLM2's memory against ours", lighter, 10),
+        target(start_up, whole_ms / imports_ms, 2, most=True),
+        target("Its peak memory", max(cost.peak_mb for cost in whole), 150, " MB", most=True),
+        target("Time added by stage timing", 100 * timing, 2, "%", most=True),
+    ]
+    print_table(["Target", "Measured", "Goal", "Met"], targets)
 
 
 if __name__ == "__main__":

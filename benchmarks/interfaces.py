@@ -1,0 +1,175 @@
+"""Time caption, timeline, push and folders, from Python and from the command line.
+
+The videos are a street scene scaled to each size: H.264 at 25 fps, without B-frames and with a
+key frame every 2 s, as cameras record. Needs ffmpeg on the PATH and 2 GB of disk.
+"""
+
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import av
+import click
+import numpy as np
+from common import (
+    EDGECAP,
+    clock_option,
+    footage,
+    print_conditions,
+    print_table,
+    run_process,
+    work_option,
+)
+
+from edgecap import Captioner
+from edgecap.runtime.files import staged
+
+SIZES = {  # width, height, kilobits a second
+    "240p": (426, 240, 300),
+    "720p": (1280, 720, 1500),
+    "1080p": (1920, 1080, 3000),
+    "4K": (3840, 2160, 10000),
+}
+LENGTHS = {"2 s": 2, "10 s": 10, "1 min": 60, "10 min": 600, "1 h": 3600}
+CAPTIONED = [(size, length) for size in SIZES for length in ("2 s", "10 s", "1 min")]
+FOLDER_FILES = 20
+
+
+class Media:
+    """Makes each test file once. Only 10 s of each size is encoded; the rest is stream copy."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def video(self, size: str, length: str = "10 s") -> Path:
+        name = f"{size}-{LENGTHS[length]}.mp4"
+        if length != "10 s":
+            loop = "-stream_loop", -1, "-i", self.video(size)
+            return self._make(name, *loop, "-t", LENGTHS[length], "-c", "copy")
+        width, height, rate = SIZES[size]
+        picture = "-i", footage("bikes.mp4"), "-vf", f"scale={width}:{height}:flags=bilinear"
+        codec = "-c:v", "libx264", "-preset", "superfast", "-b:v", f"{rate}k", "-bf", 0
+        return self._make(name, *picture, *codec, "-g", 50, "-sc_threshold", 0)
+
+    def photo(self) -> Path:
+        frame = "-ss", 5, "-i", footage("bikes.mp4"), "-frames:v", 1
+        return self._make("photo.jpg", *frame, "-vf", "scale=4000:3000,noise=alls=6", "-q:v", 3)
+
+    def folder_of(self, file: Path) -> Path:
+        folder = self._folder / f"{file.stem}-copies"
+        if not folder.exists():
+            with staged(folder) as draft:
+                draft.mkdir()
+                for index in range(FOLDER_FILES):
+                    shutil.copy(file, draft / f"{index}{file.suffix}")
+        return folder
+
+    def _make(self, name: str, *arguments: object) -> Path:
+        path = self._folder / name
+        if not path.exists():
+            click.echo(f"making {name}", err=True)
+            with staged(path) as draft:
+                command = "ffmpeg", "-nostdin", "-v", "error", *arguments, draft
+                subprocess.run([str(part) for part in command], check=True)
+        return path
+
+
+class Bench:
+    """Times one piece of work from Python and as a command, keeping the best of a few tries."""
+
+    def __init__(self, threads: int, clock: str) -> None:
+        self.captioner = Captioner(threads=threads)
+        self._threads, self._clock = threads, clock
+        self._now = time.process_time if clock == "cpu" else time.perf_counter
+
+    def call(self, work: Callable[[], object], tries: int = 1) -> float:
+        """Return milliseconds."""
+        best = float("inf")
+        for _ in range(tries):
+            started = self._now()
+            work()
+            best = min(best, 1000 * (self._now() - started))
+        return best
+
+    def command(self, *arguments: object, tries: int = 1) -> tuple[float, float]:
+        """Return the milliseconds and the peak megabytes of `edgecap caption`."""
+        line = *EDGECAP, "caption", *arguments, "--threads", self._threads
+        costs = [run_process(*line) for _ in range(tries)]
+        return min(cost.milliseconds(self._clock) for cost in costs), costs[0].peak_mb
+
+    def caption(self, video: Path) -> Sequence[str]:
+        python = self.call(partial(self.captioner.caption, video), tries=3)
+        stages = self.captioner.caption(video).milliseconds
+        decoding = stages["decode"] / sum(stages.values())
+        whole, peak = self.command(video, tries=2)
+        return f"{python:.0f}", f"{decoding:.0%}", f"{whole:.0f}", f"{peak:.0f}"
+
+    def timeline(self, video: Path, seconds: int) -> Sequence[str]:
+        python = self.call(lambda: list(self.captioner.timeline(video))) / 1000
+        whole, peak = self.command(video, "--timeline")
+        return f"{python:.2f}", f"{seconds / python:.0f}x", f"{whole / 1000:.2f}", f"{peak:.0f}"
+
+    def folder(self, folder: Path) -> Sequence[str]:
+        python = self.call(lambda: [self.captioner.caption(file) for file in folder.iterdir()])
+        whole, peak = self.command(folder)
+        return f"{python / FOLDER_FILES:.0f}", f"{whole / FOLDER_FILES:.0f}", f"{peak:.0f}"
+
+    def arrays(self, video: Path) -> Sequence[str]:
+        """Time `caption` on one array, and `push` for three seconds of a 30 fps camera."""
+        with av.open(str(video)) as container:
+            frame = next(container.decode(video=0)).to_ndarray(format="bgr24")
+        python = self.call(partial(self.captioner.caption, frame), tries=10)
+        # The calling thread's own CPU time: with one core, the captioning thread interrupts it.
+        now = time.thread_time if self._clock == "cpu" else time.perf_counter
+        pushes = []
+        with self.captioner.stream() as live:
+            for _ in range(90):
+                started = now()
+                live.push(frame)
+                pushes.append(1000 * (now() - started))
+                time.sleep(1 / 30)
+        return f"{python:.1f}", f"{np.median(pushes):.2f}", f"{max(pushes):.2f}"
+
+
+@click.command(help=__doc__)
+@click.option("--threads", default=1, show_default=True)
+@click.option("--long", is_flag=True, help="Add timelines of 10 minutes and of an hour.")
+@clock_option
+@work_option
+def main(threads: int, long: bool, clock: str, work: Path) -> None:
+    media, bench = Media(work / "media"), Bench(threads, clock)
+    print_conditions(threads, clock, "onnxruntime", "av")
+    print_table(
+        ["`caption`", "Python, ms", "Of that, decoding", "Command, ms", "Command's peak, MB"],
+        [
+            (", ".join(case), *bench.caption(media.video(*case)))
+            for case in [*CAPTIONED, ("240p", "1 h"), ("1080p", "1 h")]
+        ],
+    )
+    timelines = [*((size, "10 s") for size in SIZES), ("240p", "1 min")]
+    print_table(
+        ["`timeline`", "Python, s", "Against real time", "Command, s", "Command's peak, MB"],
+        [
+            (f"{size}, {length}", *bench.timeline(media.video(size, length), LENGTHS[length]))
+            for size, length in timelines + [("240p", "10 min"), ("240p", "1 h")] * long
+        ],
+    )
+    print_table(
+        ["Arrays", "`caption` of one, ms", "`push`, median ms", "`push`, longest ms"],
+        [(size, *bench.arrays(media.video(size))) for size in SIZES],
+    )
+    files = {"720p videos of 10 s": media.video("720p"), "12-megapixel photos": media.photo()}
+    print_table(
+        ["Folder", "Python, ms a file", "Command, ms a file", "Command's peak, MB"],
+        [
+            (f"{FOLDER_FILES} {name}", *bench.folder(media.folder_of(file)))
+            for name, file in files.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -14,7 +14,6 @@ from statistics import median
 import click
 import numpy as np
 from common import footage, print_conditions, print_table
-from onnxruntime import quantization
 
 from edgecap.converters import onnx_format
 from edgecap.converters.balance import balance
@@ -37,6 +36,8 @@ class Reader:
 
 
 def plain_onnx(model: object, pictures: Pixels) -> bytes:
+    from onnxruntime import quantization  # after edgecap, which turns its telemetry off
+
     with tempfile.TemporaryDirectory() as folder:
         out, unsigned = Path(folder, "plain.onnx"), quantization.QuantType.QUInt8
         reader = Reader(pictures)

@@ -1,5 +1,6 @@
 """The one interface between the pipeline and whatever runs its graphs."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -9,6 +10,9 @@ from typing import Protocol
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
 from edgecap.runtime.bundle import Graph, ModelSpec
+
+# ONNX Runtime otherwise keeps a device id and usage events, to upload. It reads this as it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 ENGINE_FORMATS = {"onnx": "onnx", "litert": "tflite"}  # the bundles that each engine runs
 _MODULES = {"onnx": ["onnxruntime"], "litert": ["ai_edge_litert", "tflite_runtime"]}

@@ -1,4 +1,5 @@
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -85,6 +86,14 @@ print(captioner.model.engine_name, captioner.caption({str(photos / "chelsea.png"
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.startswith("litert ") and len(done.stdout.split()) > 3, done.stderr
+
+
+def test_onnx_runtime_keeps_no_telemetry(tmp_path, photos):
+    script = f"import edgecap; edgecap.Captioner().caption({str(photos / 'chelsea.png')!r})"
+    # ONNX Runtime also holds back when it sees that it is in CI, so little is passed on.
+    passed = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    subprocess.run([sys.executable, "-c", script], env=passed | {"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_missing_engine_is_named_with_its_remedy(monkeypatch):

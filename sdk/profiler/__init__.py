@@ -1,10 +1,10 @@
 """How fast this machine captions, where the time goes, and which settings to use."""
 
-from edgecap.profiler.compare import Comparison, compare
+from edgecap.profiler.comparison import Comparison, compare
 from edgecap.profiler.measure import profile
 from edgecap.profiler.page import to_html
 from edgecap.profiler.results import Latency, Profile, Settings, read_profile, to_json
-from edgecap.profiler.sweep import Sweep, sweep
+from edgecap.profiler.sweeping import Sweep, sweep
 from edgecap.profiler.terminal import to_text
 from edgecap.profiler.trace import to_trace
 

@@ -25,7 +25,7 @@ def find_warnings(profile: Profile, steady: bool) -> tuple[str, ...]:
     if steady and len(profile.moments) >= _TREND_MOMENTS:
         found += _trends(profile)
     # With a GPU at work, the processor is meant to wait.
-    on_processor = not str(profile.settings.provider).startswith(("CUDA", "Tensorrt"))
+    on_processor = not profile.provider.startswith(("CUDA", "Tensorrt"))
     if on_processor and (share := profile.cpu_ms / profile.total.mean) < _BUSY_SHARE:
         found.append(
             f"The processor worked on captions for only {share:.0%} of their time; "

@@ -56,7 +56,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Loaded:
-    """A captioner, its settings with nothing left open, and the clock around its loading."""
+    """A captioner, its settings with the defaults filled in, and the clock around its loading."""
 
     captioner: Captioner
     settings: Settings
@@ -71,7 +71,7 @@ class Loaded:
         actual = Settings(
             model=captioner.model.name,
             engine=captioner.model.engine_name,
-            provider=captioner.model.provider,
+            provider=settings.provider,
             threads=captioner.model.threads,
             frames=captioner.frames,
             beam=captioner.pipeline.beam,
@@ -115,7 +115,8 @@ def measure(loaded: Loaded, workload: Workload, sensors: Sensors) -> Profile:
     captioner, first = loaded.captioner, StageTimer()
     text = captioner.caption(workload.inputs[0], timer=first).text
     if not any(stage == "decoder step" for stage, _ in first.laps):
-        raise EdgecapError(f"{workload.name}: {text}, so no model ran; profile a real scene")
+        name = workload.inputs[0] if len(workload.inputs) > 1 else workload.name
+        raise EdgecapError(f"{name!s}: {text}, so no model ran; profile a real scene")
     # Long enough for the processor's governor to raise the clock.
     while perf_counter() - first.started < min(workload.seconds / 10, 1):
         captioner.caption(workload.inputs[0])
@@ -138,6 +139,7 @@ def measure(loaded: Loaded, workload: Workload, sensors: Sensors) -> Profile:
         text=text,
         machine=describe_machine(),
         settings=loaded.settings,
+        provider=captioner.model.provider,
         precision=captioner.model.bundle.precision,
         load_ms=(loaded.ended - loaded.started) * 1000,
         first_caption_ms=sum(first.milliseconds().values()),

@@ -49,7 +49,6 @@ class Recorder:
         totals = self.table(self._summarised).sum(axis=1)
         if not len(totals):
             return
-        self._summarised = self.captions
         # Between captions, not on a thread, so that reading a sensor never lengthens one.
         reading, resident = self._sensors.read(), memory()
         self.moments.append(
@@ -63,6 +62,7 @@ class Recorder:
                 limits=reading.limits,
             )
         )
+        self._summarised = self.captions
 
     def table(self, first: int = 0) -> Array:
         """Return the milliseconds (captions, stages) from the caption `first` on."""

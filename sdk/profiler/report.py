@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from edgecap.profiler.charts import Bar, Bars, Chart, Curve
-from edgecap.profiler.compare import Comparison
+from edgecap.profiler.comparison import Comparison
 from edgecap.profiler.results import Moment, Profile
-from edgecap.profiler.sweep import Sweep
+from edgecap.profiler.sweeping import Sweep
 from edgecap.runtime.timing import Stage
 
 Result = Profile | Sweep | Comparison
@@ -58,7 +58,7 @@ def _profile(profile: Profile) -> Report:
         (name, *map(_number, astuple(latency)), f"{latency.mean / total.mean:.0%}")
         for name, latency in [*stages.items(), ("end to end", total)]
     ]
-    charts = [
+    charts: list[Chart] = [
         Bars("p50, with a line to p99", [Bar(n, s.p50, s.p99) for n, s in stages.items()]),
         Curve("End to end, ms", "percentile", list(enumerate(profile.percentiles))),
     ]
@@ -88,8 +88,7 @@ def _run_facts(profile: Profile) -> list[tuple[str, str]]:
     hottest = max((m.celsius for m in moments if m.celsius is not None), default=None)
     slowest = min((m.megahertz for m in moments if m.megahertz is not None), default=None)
     return [
-        *((name, str(value)) for name, value in profile.settings.given().items()),
-        ("precision", profile.precision),
+        *profile.setup().items(),
         ("model load", _number(profile.load_ms, "ms")),
         ("first caption", _number(profile.first_caption_ms, "ms")),
         ("captions timed", str(profile.captions)),
@@ -103,7 +102,7 @@ def _run_facts(profile: Profile) -> list[tuple[str, str]]:
 
 
 def _course(moments: Sequence[Moment]) -> Section:
-    series = {
+    series: dict[str, list[float | None]] = {
         "Latency p50, ms": [m.p50 for m in moments],
         "Temperature, C": [m.celsius for m in moments],
         "Clock, MHz": [m.megahertz for m in moments],

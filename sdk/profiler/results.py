@@ -5,7 +5,7 @@ import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,9 +43,7 @@ class Settings:
 
     def flags(self) -> str:
         """Return the options that choose these settings on the command line."""
-        # Left out, the provider is chosen again as it was here, and only ONNX Runtime takes one.
-        named = replace(self, provider=None).given()
-        return " ".join(f"--{name} {shlex.quote(str(value))}" for name, value in named.items())
+        return " ".join(f"--{k} {shlex.quote(str(value))}" for k, value in self.given().items())
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,8 @@ class Profile:
     source: str
     text: str  # the first caption, which shows that the run did real work
     machine: Mapping[str, str]
-    settings: Settings  # as they really were
+    settings: Settings  # with the defaults filled in, except the provider
+    provider: str  # what really ran the backbone
     precision: str
     load_ms: float
     first_caption_ms: float
@@ -120,6 +119,11 @@ class Profile:
     interrupted: bool
     operators: tuple[Operator, ...] = ()
     spans: tuple[Span, ...] = field(default=(), compare=False, repr=False)  # not kept in JSON
+
+    def setup(self) -> dict[str, str]:
+        """Return how the model was run, for display."""
+        facts = self.settings.given() | {"provider": self.provider, "precision": self.precision}
+        return {name: str(value) for name, value in facts.items()}
 
     def fits(self, budget_ms: float) -> bool:
         """Say whether nine captions in ten took at most `budget_ms`."""

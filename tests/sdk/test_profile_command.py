@@ -21,9 +21,19 @@ def profile(tmp_path, monkeypatch, photos):
 
 
 def test_one_run_writes_every_format_on_the_base_install(edgecap, tmp_path):
-    outputs = "--json", "run.json", "--html", "run.html", "--trace", "trace.json", "--operators"
+    outputs = "--json", "run.json", "--html", "run.html", "--trace", "trace.json"
     environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
-    done = edgecap("profile", "--seconds", 0.01, *outputs, cwd=tmp_path, env=environment)
+    done = edgecap(
+        "profile",
+        "--seconds",
+        0.01,
+        "--engine",
+        "onnx",
+        "--operators",
+        *outputs,
+        cwd=tmp_path,
+        env=environment,
+    )
     assert done.returncode == 0, done.stderr
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "av" in imported

@@ -42,7 +42,7 @@ BRIEF = 0.001  # seconds; the run still times its least number of captions
 @pytest.fixture(scope="module")
 def run(footage):
     clip = footage / "carphone_pristine.mp4"
-    return profile(clip, Settings(threads=1, beam=3), seconds=0.3, operators=True)
+    return profile(clip, Settings(engine="onnx", threads=1, beam=3), seconds=0.3, operators=True)
 
 
 def long_run(run, moment):
@@ -67,10 +67,11 @@ def test_the_stages_add_up_to_the_total(run):
 
 
 def test_the_profile_says_what_really_ran(run, footage):
-    captioner = Captioner(threads=1, beam=3)
+    captioner = Captioner(engine="onnx", threads=1, beam=3)
     assert run.text == captioner.caption(footage / "carphone_pristine.mp4").text
     model = captioner.model
-    assert run.settings == Settings(model.name, "onnx", model.provider, 1, captioner.frames, 3)
+    assert run.settings == Settings(model.name, "onnx", None, 1, captioner.frames, 3)
+    assert (run.provider, run.precision) == (model.provider, model.bundle.precision)
     assert run.machine["numpy"] == np.__version__
     assert run.decoder_steps > len(run.text.split())
 
@@ -266,14 +267,19 @@ def test_a_sweep_tries_every_model_and_engine_with_the_most_thorough_first(swept
     assert swept.best is swept.trials[0]
 
 
+def test_a_trials_settings_make_the_same_captioner_again(swept):
+    for trial in {trial.settings.engine: trial for trial in swept.trials}.values():
+        assert Captioner(**trial.settings.given()).caption(PICTURE).text == trial.text
+
+
 def test_a_sweep_picks_the_best_that_fits_and_only_threads_that_pay(run, monkeypatch):
     def measure(loaded, workload, sensors):
         s = loaded.settings
         milliseconds = 10 * s.frames * {1: 1, 2: 0.6, 4: 0.58}[s.threads] + s.beam
         return replace(run, settings=s, total=Latency.of([milliseconds]))
 
-    monkeypatch.setitem(sweep.__globals__, "measure", measure)
-    monkeypatch.setitem(sweep.__globals__, "usable_cores", lambda: 4)
+    monkeypatch.setattr("edgecap.profiler.sweeping.measure", measure)
+    monkeypatch.setattr("edgecap.profiler.sweeping.usable_cores", lambda: 4)
     result = sweep(PICTURE, Settings("shufflenet", "onnx"), budget_ms=16)
     flags = "--model shufflenet --engine onnx --threads 2 --frames 2 --beam 3"
     assert f"within 16 ms take 15.0 ms at p90\nUse: {flags}" in to_text(result)

@@ -87,7 +87,7 @@ class _Trials:
             self.done[first:] = sorted(self.done[first:], key=_price)
         if len(self.done) == first:
             return
-        fastest = replace(self.done[first].settings, provider=settings.provider)
+        fastest = self.done[first].settings
         frames = _downwards(fastest.frames, () if settings.frames else _FRAMES)
         beams = _downwards(fastest.beam, () if settings.beam else _BEAMS)
         for count, beam in list(product(frames, beams))[1:]:

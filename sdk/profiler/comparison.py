@@ -53,5 +53,5 @@ def _figures(profile: Profile) -> dict[str, float]:
 
 
 def _conditions(profile: Profile) -> dict[str, str]:
-    facts = {"source": profile.source, "precision": profile.precision, **profile.machine}
-    return {name: str(value) for name, value in (facts | profile.settings.given()).items()}
+    facts = {"source": profile.source, **profile.setup(), **profile.machine}
+    return {name: str(value) for name, value in facts.items()}

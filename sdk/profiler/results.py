@@ -157,8 +157,9 @@ def read_profile(path: StrPath) -> Profile:
     except OSError as error:
         raise EdgecapError(f"{path}: {error.strerror}") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise EdgecapError(
-            f"{path}: not a profile; save one with `edgecap profile --json FILE`"
+            f"{path}: not a profile ({cause}); save one with `edgecap profile --json FILE`"
         ) from error
     return profile
 

@@ -1,7 +1,7 @@
 """Time file reading beside OpenCV, or with --quality measure what its short cuts cost in CIDEr.
 
-Timing needs ffmpeg on the PATH. It takes about a minute, and as long again to make its files the
-first time. --quality takes about 20 seconds for 300 small clips.
+Timing needs ffmpeg on the PATH. It takes about 40 seconds, and 20 more to make its files the
+first time. --quality takes about 30 seconds for 300 small clips.
 """
 
 import shlex
@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 import cv2
@@ -18,6 +19,8 @@ from common import clock_option, footage, print_conditions, print_table, run_pro
 
 from edgecap import Captioner
 from edgecap.builtin import DEFAULT_MODEL
+from edgecap.runtime import choosing
+from edgecap.runtime.arrays import Array
 from edgecap.runtime.files import staged
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.timing import StageTimer
@@ -138,29 +141,32 @@ def quality(captioner: Captioner, manifest: Path) -> None:
 
     samples = [s for s in read_samples(DataSet(path=manifest)) if len(s.files) == 1 and s.captions]
     pipeline, resizer = captioner.pipeline, Resizer(captioner.pipeline.spec.picture_size)
-    texts: dict[bool, list[str]] = {True: [], False: []}
-    reading = dict.fromkeys(texts, 0.0)
-    for sample in samples:
-        for exact in texts:
+    references = [sample.captions for sample in samples]
+
+    def score(exact: bool) -> tuple[Array, float]:
+        """Return each clip's CIDEr, and the mean CPU milliseconds spent on reading one."""
+        texts, reading = [], 0.0
+        for sample in samples:
             timer, began = StageTimer(), time.process_time()
             path, count = sample.files[0], captioner.frames
             clip = sample_clip(path, count, resizer, timer, sample.span, exact=exact)
-            reading[exact] += 1000 * (time.process_time() - began) / len(samples)
+            reading += time.process_time() - began
             features = pipeline.embed((frame.pixels for frame in clip.frames), timer)
-            texts[exact].append(pipeline.describe(features, timer).text)
-    references = [sample.captions for sample in samples]
-    scores = {exact: cider_scores(texts[exact], references) for exact in texts}
-    change = scores[False] - scores[True]
-    resampled = np.random.default_rng(0).choice(change, (RESAMPLES, len(change))).mean(axis=1)
-    low, high = np.percentile(resampled, [2.5, 97.5])
-    print_table(
-        [f"{len(samples)} clips", "CIDEr", "Reading (CPU ms a clip)"],
-        [
-            ["Exact frames", f"{scores[True].mean():.1f}", f"{reading[True]:.1f}"],
-            ["Chosen frames", f"{scores[False].mean():.1f}", f"{reading[False]:.1f}"],
-            ["Change (95% interval)", f"{change.mean():+.1f} ({low:+.1f} to {high:+.1f})", ""],
-        ],
-    )
+            texts.append(pipeline.describe(features, timer).text)
+        return cider_scores(texts, references), 1000 * reading / len(samples)
+
+    results = {"Exact frames": score(True), "Default": score(False)}
+    # Small clips are read exactly by default, so they would not put the short cuts to the test.
+    with patch.object(choosing, "CHEAP_PIXELS", 0):
+        results["Frames chosen as for a large clip"] = score(False)
+    rows = []
+    for name, (scores, reading) in results.items():
+        change = scores - results["Exact frames"][0]
+        resampled = np.random.default_rng(0).choice(change, (RESAMPLES, len(change))).mean(axis=1)
+        low, high = np.percentile(resampled, [2.5, 97.5])
+        interval = f"{change.mean():+.1f} ({low:+.1f} to {high:+.1f})"
+        rows.append([name, f"{scores.mean():.1f}", interval, f"{reading:.1f}"])
+    print_table([f"{len(samples)} clips", "CIDEr", "Change (95% interval)", "Reading (ms)"], rows)
 
 
 @click.command(help=__doc__)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from edgecap.runtime.track import Coded, Track
 
+CHEAP_PIXELS = 8_000_000  # in a whole clip (four 1080p frames); short cuts would save little
 _REORDER_FRAMES = 16  # the furthest that a codec stores a frame from where it is shown
 
 
@@ -47,6 +48,9 @@ def plan(
     track: Track, table: Table | None, start: int, end: int, count: int, exact: bool
 ) -> list[Run]:
     """Choose `count` frames between two times. A searchable track needs no `table`."""
+    stream = track.media.stream
+    pixels = (end - start) / (track.step or 1) * stream.width * stream.height
+    exact = exact or 0 < pixels <= CHEAP_PIXELS
     if table is None:
         keys = [] if exact else _search_keys(track, start, end, count)
         if chosen := choose_keys(keys, start, end, count):

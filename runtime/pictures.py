@@ -19,6 +19,7 @@ Color = Literal["bgr", "rgb"]
 
 _ROWS_KEPT = 2  # at least this many of an array's rows go into each row of the result
 _MAX_SHRINK = 64  # FFmpeg cannot build the filter for much more
+_OVERREAD_BYTES = 256
 _AWKWARD_SIDE_DATA = (15, 31)  # a colour profile and Exif, as FFmpeg numbers them
 _PIXEL_FORMATS = {
     ("bgr", 1): "gray",
@@ -76,10 +77,10 @@ class Resizer:
         columns = -(-array.shape[1] // (_MAX_SHRINK * self.size))
         view = array[rows // 2 :: rows, ::columns]
         view = view[:, :, 0] if view.shape[2:] == (1,) else view
-        # FFmpeg follows any forward step between rows, but needs each row packed.
-        if view.strides[1:] != (channels, 1)[: view.ndim - 1] or view.strides[0] < view[0].size:
-            view = view.copy()
-        frame = av.VideoFrame.from_numpy_buffer(view, _PIXEL_FORMATS[color, channels])
+        # FFmpeg needs packed rows, and reads past the last: beyond a camera's buffer, that crashes.
+        padded = np.empty(view.size + _OVERREAD_BYTES, np.uint8)[: view.size].reshape(view.shape)
+        padded[:] = view
+        frame = av.VideoFrame.from_numpy_buffer(padded, _PIXEL_FORMATS[color, channels])
         return np.array(self._squash(frame, "rgb24"), np.uint8, order="C")
 
     def _squash(self, frame: av.VideoFrame, pixel_format: str) -> Array:

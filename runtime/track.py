@@ -46,6 +46,7 @@ class Track:
         partial: A fault has been found so far.
         doubtful: The last frame may be cut off.
         searchable: `rewind` works.
+        step: How long the latest frame read so far lasts.
     """
 
     def __init__(self, media: Media, fps: float | None) -> None:
@@ -76,7 +77,7 @@ class Track:
         if packet.is_discard:
             self._origin = max(stamp, self.media.stream.start_time or 0)
         self._first_stamp = stamp if packet.dts is None else min(stamp, packet.dts)
-        self._latest = self._step = 0  # the greatest time so far, and how long that frame lasts
+        self._latest = self.step = 0  # `_latest` is the greatest time so far
         self._passed_key: int | None = None
         self._frames = self._timed(chain([packet], packets))
 
@@ -86,7 +87,7 @@ class Track:
     @property
     def end(self) -> int:
         """When the latest frame read so far ends. A lone picture lasts no time."""
-        return self._latest + self._step if self._latest else 0
+        return self._latest + self.step if self._latest else 0
 
     def search_end(self) -> None:
         """If the file allows, become searchable and make `end` the file's. Stay at the start."""
@@ -176,14 +177,14 @@ class Track:
             if self._may_jump and not self.searchable and packet.dts is not None:
                 jump = 0 if previous is None else (packet.dts - previous - duration) * self.tick
                 if not -_BACKWARD_JUMP < jump < _FORWARD_JUMP:
-                    origin = stamp - self._latest - max(self._step, duration, 1)
+                    origin = stamp - self._latest - max(self.step, duration, 1)
                 previous = packet.dts
             time = packet.pts = stamp - origin
             shown = time >= 0 and not packet.is_discard
             if shown and time > self._latest:
                 # Some containers keep no durations; the gap between frames then stands in.
                 gap = 0 if latest_here is None else time - latest_here
-                self._step = duration if duration * self.tick > 1 / MAX_FPS else gap
+                self.step = duration if duration * self.tick > 1 / MAX_FPS else gap
                 self._latest = time
             latest_here = time if latest_here is None else max(latest_here, time)
             if packet.is_keyframe:

@@ -49,7 +49,7 @@ def sample_clip(
     Args:
         fps: The rate of a raw stream. Files with timestamps ignore it.
         max_pixels: Larger pictures are refused before they are decoded.
-        exact: Take the middle frame of each part at full quality, whatever that costs.
+        exact: Take a video's middle frame of each part at full quality, whatever that costs.
     """
     _check_fps(fps)
     _check_span(span)

@@ -1,6 +1,8 @@
 """Arrays and photo files, compared with what Pillow makes of them."""
 
+import ctypes
 import io
+import mmap
 import struct
 import zlib
 from pathlib import Path
@@ -180,6 +182,16 @@ def test_extreme_sizes_keep_their_colour(shape):
     pixels = Resizer(SIZE).from_array(array)
     assert pixels.shape == (SIZE, SIZE, 3)
     assert np.abs(pixels.astype(int) - [200, 100, 10]).max() <= 3
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_nothing_is_read_beyond_a_mapped_buffer(channels):
+    length = 16 * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, length + mmap.PAGESIZE), np.uint8)
+    guard = ctypes.c_void_p(memory.ctypes.data + length)
+    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+    array = memory[length - 101 * 151 * channels : length].reshape(101, 151, channels)
+    assert not Resizer(SIZE).from_array(array).any()
 
 
 def test_the_result_outlives_the_callers_buffer():

@@ -8,6 +8,7 @@ import socket
 import subprocess
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import av
 import numpy as np
@@ -16,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgecap.errors import EdgecapError, EmptyFileError
-from edgecap.runtime import decoder, pacing, track
+from edgecap.runtime import choosing, decoder, pacing, track
 from edgecap.runtime.media import Upload
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.timing import StageTimer
@@ -115,6 +116,13 @@ def assert_reads(source, seconds=SECONDS, partial=False, first=0, **options):
     return clip, frames
 
 
+@pytest.fixture(scope="module", autouse=True)
+def short_cuts():
+    """These files are tiny, but are to be read as large ones are."""
+    with patch.object(choosing, "CHEAP_PIXELS", 0):
+        yield
+
+
 @pytest.fixture(scope="module")
 def make(tmp_path_factory):
     """Return a file of `RECIPES`, or one made with other options or from another file."""
@@ -186,6 +194,13 @@ def test_a_short_interval_gives_every_frame_even_from_long_groups(make, name, mo
 def test_key_frames_are_taken_when_they_cover_the_clip(make):
     assert all(number(frame) % 15 == 0 for frame in sample(make("plain.mp4")).frames)
     assert [number(frame) for frame in read(make("plain.mp4"), 1.5)[0]] == [0, 30, 60, 90, 105]
+
+
+def test_a_small_clip_gives_its_exact_middle_frames(make, monkeypatch):
+    monkeypatch.setattr(choosing, "CHEAP_PIXELS", 128 * 96 * FRAMES)
+    assert [number(frame) for frame in sample(make("one_key.mp4")).frames] == [15, 45, 75, 105]
+    monkeypatch.setattr(choosing, "CHEAP_PIXELS", 128 * 96 * FRAMES - 1)
+    assert [number(frame) for frame in sample(make("one_key.mp4")).frames] == [15, 45, 75, 90]
 
 
 class CountingFile(io.BytesIO):

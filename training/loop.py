@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgecap.errors import EdgecapError
 from edgecap.training.checkpoint import Checkpoint, save_checkpoint
@@ -74,7 +75,7 @@ def fit(task: Task, schedule: Schedule, out: Path, seed: int, settings: str) -> 
     saved = time.monotonic()
 
     bar = tqdm(total=total, initial=progress.step, unit="step", mininterval=1, disable=rank > 0)
-    with bar, _deferred_signals() as stop:
+    with bar, logging_redirect_tqdm(), _deferred_signals() as stop:
         while progress.step < total:
             epoch, position = divmod(progress.step, epoch_steps)
             if position == 0 or not rows:

@@ -151,7 +151,7 @@ def soak(camera: RtspCamera, viewers: dict[str, Viewer], minutes: float) -> None
         row(
             f"New scene to caption, {name}: median, worst, worst in the last minute",
             f"{statistics.median(delays):.2f}, {max(delays):.2f}, {max(last_minute):.2f} s"
-            f" ({len(delays)} scenes)",
+            f" ({sum(delay > 1.5 for delay in delays)} of {len(delays)} scenes late)",
             "1.5 s",
         )
         sizes = viewer.megabytes

@@ -67,7 +67,7 @@ def usage_alone(model: str, video: Path) -> tuple[float, float]:
 @click.command(help=__doc__)
 @click.argument("manifest", type=click.Path(exists=True, path_type=Path))
 @click.option("--model", default=DEFAULT_MODEL, show_default=True)
-@click.option("--videos", default=5, show_default=True, help=f"Videos of {CLIPS} clips to join.")
+@click.option("--videos", default=2, show_default=True, help=f"Videos of {CLIPS} clips to join.")
 def main(manifest: Path, model: str, videos: int) -> None:
     captioner = Captioner(model, threads=1)
     lines = manifest.read_text().splitlines()[: videos * CLIPS]

@@ -27,7 +27,7 @@ from edgecap.runtime.video import FrameReader
 
 TIMEOUT = 5.0  # seconds, to open a stream and to read from it
 _KEYFRAME_TIMEOUT = 30.0  # seconds of data without a picture; cameras send a keyframe every 1 to 10
-_BACKLOG = 1.0  # seconds of never having to wait for data, which means that it is queueing up
+_BACKLOG = 2.0  # seconds of decoding without ever waiting for data, which must be queueing up
 _SHARP_SIZE = 640  # pixels; tells the file decoder how much detail a preview will show
 _WAIT = 0.002  # seconds; a read that returns sooner found its data waiting
 
@@ -191,13 +191,13 @@ def _paced(container: InputContainer) -> Iterator[Shot]:
 
 def _fresh(packets: Iterable[av.Packet]) -> Iterator[Shot]:
     """Decode packets, but leap to a new keyframe when decoding has fallen behind the camera."""
-    asked = caught_up = pictured = monotonic()
-    skipping = False
+    asked = pictured = monotonic()
+    skipping, busy = False, 0.0
     for packet in packets:
         now = monotonic()
         if now - asked > _WAIT:
-            caught_up = now
-        skipping = now - caught_up > _BACKLOG or (skipping and not packet.is_keyframe)
+            busy = 0.0
+        skipping = busy > _BACKLOG or (skipping and not packet.is_keyframe)
         if skipping:
             yield Shot(None)
         else:
@@ -207,6 +207,8 @@ def _fresh(packets: Iterable[av.Packet]) -> Iterator[Shot]:
         if now - pictured > _KEYFRAME_TIMEOUT:
             raise EdgecapError("the stream holds no picture that can be decoded")
         asked = monotonic()
+        # After one hiccup, decoding the backlog is quicker than waiting for a keyframe.
+        busy += min(asked - now, _BACKLOG / 8)
 
 
 def _decode(packet: av.Packet) -> list[av.VideoFrame]:

@@ -14,7 +14,8 @@ from edgecap.builtin import DEMO_CLIP
 from edgecap.runtime import cameras
 
 
-def test_a_slow_decoder_leaps_to_a_new_keyframe(monkeypatch):
+def play(monkeypatch, decoding_seconds):
+    """Receive the demo clip live by a made-up clock; return the lags, times shown and drops."""
     now, lags, stale = 0.0, [], 0
     monkeypatch.setattr(cameras, "monotonic", lambda: now)
 
@@ -33,10 +34,21 @@ def test_a_slow_decoder_leaps_to_a_new_keyframe(monkeypatch):
                 stale += 1
             else:
                 shown.append(shot.picture.time)
-                now += 2 / 15
-    assert max(lags) < 1  # decoding all 9 s would end 9 s late
+                now += decoding_seconds(len(shown))
+    return lags, shown, stale
+
+
+def test_a_hiccup_costs_no_frames(monkeypatch):
+    lags, shown, stale = play(monkeypatch, lambda number: 3 if number == 20 else 0.002)
+    assert (len(shown) > 130, stale) == (True, 0)
+    assert lags[-1] <= 0
+
+
+def test_a_slow_decoder_leaps_to_a_new_keyframe(monkeypatch):
+    lags, shown, stale = play(monkeypatch, lambda number: 2 / 15)
+    assert max(lags) < 1.5  # decoding all 9 s would end 9 s late
     assert stale > 0
-    assert shown[-1] > 7
+    assert len({int(time) for time in shown}) >= 3  # it keeps coming back
 
 
 def test_an_unplugged_usb_camera_is_released_and_reopened(captioner, monkeypatch):

@@ -54,8 +54,11 @@ Source = Path | Upload
 class Media:
     """An open file and its main picture stream."""
 
-    def __init__(self, source: Source, file: IO[bytes], max_pixels: int) -> None:
+    def __init__(
+        self, source: Source, file: IO[bytes], max_pixels: int, closing: ExitStack
+    ) -> None:
         self.source, self.max_pixels, self._file = source, max_pixels, file
+        self.on_close = closing.callback
         self.data = FileBytes(file)
         if not self.data.size:
             raise EmptyFileError(f"{source}: the file is empty")
@@ -91,7 +94,7 @@ def open_media(source: Source, max_pixels: int) -> Iterator[Media]:
     try:
         with ExitStack() as stack:
             file = source.file if isinstance(source, Upload) else _open_path(source, stack)
-            media = Media(source, file, max_pixels)
+            media = Media(source, file, max_pixels, stack)
             stack.callback(lambda: media.container.close())
             yield media
     except OSError as error:

@@ -17,7 +17,7 @@ from edgecap.runtime.hdr import HLG, PQ, to_standard_range
 
 Color = Literal["bgr", "rgb"]
 
-_ROWS_KEPT = 2  # at least this many of an array's rows go into each row of the result
+_TALL = 1.5  # times the result's height; such an array's rows are thinned before resizing
 _MAX_SHRINK = 64  # FFmpeg cannot build the filter for much more
 _OVERREAD_BYTES = 256
 _AWKWARD_SIDE_DATA = (15, 31)  # a colour profile and Exif, as FFmpeg numbers them
@@ -73,9 +73,15 @@ class Resizer:
         """
         check_array(array, color)
         channels = 1 if array.ndim == 2 else array.shape[2]
-        rows = max(1, array.shape[0] // (_ROWS_KEPT * self.size))
-        columns = -(-array.shape[1] // (_MAX_SHRINK * self.size))
-        view = array[rows // 2 :: rows, ::columns]
+        view = array[:, :: -(-array.shape[1] // (_MAX_SHRINK * self.size))]
+        if len(view) > _TALL * self.size:
+            # FFmpeg's time goes by the rows it is given. Two are averaged for each of the result.
+            rows = (2 * np.arange(2 * self.size) + 1) * len(view) // (4 * self.size)
+            upper, lower = view[rows[::2]], view[rows[1::2]]
+            upper >>= 1
+            upper += lower
+            lower >>= 1
+            view = np.subtract(upper, lower, out=upper)  # modulo 256, the sum of the halves
         view = view[:, :, 0] if view.shape[2:] == (1,) else view
         # FFmpeg needs packed rows, and reads past the last: beyond a camera's buffer, that crashes.
         padded = np.empty(view.size + _OVERREAD_BYTES, np.uint8)[: view.size].reshape(view.shape)

@@ -64,6 +64,9 @@ class Track:
 
         self.searchable = False
         self._begin()
+        # The generator refers back to this track, which would keep the decoder's pictures in
+        # memory until the next garbage collection.
+        media.on_close(delattr, self, "_frames")
 
     def _begin(self) -> None:
         packets = self._demux()

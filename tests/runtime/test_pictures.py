@@ -155,10 +155,10 @@ def test_channel_orders_agree_and_a_fourth_channel_is_padding(cat):
     rgb, resizer = np.array(cat), Resizer(SIZE)
     padding = np.zeros_like(rgb[..., :1])
     for color, array in [("rgb", rgb), ("bgr", rgb[..., ::-1])]:
-        assert error(resizer.from_array(array, color), cat) < 2
-        assert error(resizer.from_array(np.dstack([array, padding]), color), cat) < 2
+        assert error(resizer.from_array(array, color), cat) < 3
+        assert error(resizer.from_array(np.dstack([array, padding]), color), cat) < 3
     grey = np.array(cat.convert("L"))
-    assert error(resizer.from_array(grey), cat.convert("L")) < 2
+    assert error(resizer.from_array(grey), cat.convert("L")) < 3
     assert np.array_equal(resizer.from_array(grey[..., None]), resizer.from_array(grey))
 
 
@@ -167,7 +167,7 @@ steps = st.sampled_from([1, -1, 2, -3])
 
 @given(steps, steps, st.integers(0, 39), st.sampled_from([1, 3, 4]), st.booleans())
 def test_any_view_gives_the_same_as_its_copy(row_step, column_step, left, channels, transposed):
-    base = np.random.default_rng(0).integers(0, 256, (50, 40, 4), np.uint8)
+    base = np.random.default_rng(0).integers(0, 256, (120, 40, 4), np.uint8)
     base = np.ascontiguousarray(base[..., :channels])
     base.flags.writeable = False
     view = base[::row_step, left:][:, ::column_step]

@@ -1,11 +1,13 @@
 """Files as cameras, phones and editors write them. Every frame shows its own number as bars."""
 
+import gc
 import io
 import os
 import shlex
 import shutil
 import socket
 import subprocess
+import weakref
 from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
@@ -201,6 +203,20 @@ def test_a_small_clip_gives_its_exact_middle_frames(make, monkeypatch):
     assert [number(frame) for frame in sample(make("one_key.mp4")).frames] == [15, 45, 75, 105]
     monkeypatch.setattr(choosing, "CHEAP_PIXELS", 128 * 96 * FRAMES - 1)
     assert [number(frame) for frame in sample(make("one_key.mp4")).frames] == [15, 45, 75, 90]
+
+
+@pytest.mark.parametrize("reading", [sample, read])
+@pytest.mark.parametrize("name", ["plain.mp4", "plain.ts"])
+def test_memory_is_released_without_a_garbage_collection(make, name, reading):
+    source = upload(make(name).read_bytes())
+    alive = weakref.ref(source.file)
+    gc.disable()
+    try:
+        reading(source)
+        del source
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 class CountingFile(io.BytesIO):

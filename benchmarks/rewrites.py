@@ -1,7 +1,7 @@
 """ShuffleNet's int8 backbone as edgecap exports it, beside a plain export in the same engine.
 
 Usage: python benchmarks/rewrites.py
-The plain one is the network as trained, through each engine's own quantiser. About a minute.
+The plain one is the network as trained, quantised without the rewrites. About a minute.
 """
 
 import tempfile
@@ -16,7 +16,6 @@ import numpy as np
 from common import footage, print_conditions, print_table
 
 from edgecap.converters import onnx_format
-from edgecap.converters.balance import balance
 from edgecap.converters.footage import gather
 from edgecap.converters.quiet import quiet
 from edgecap.converters.rewrite import FastBackbone
@@ -77,7 +76,7 @@ def main(model: str) -> None:
         from edgecap.converters import tflite_format
 
         for form, module in (("onnx", onnx_format), ("tflite", tflite_format)):
-            fast = balance(FastBackbone(checkpoint.backbone, form), pictures)
+            fast = FastBackbone(checkpoint.backbone, form)
             graphs = [
                 plain_onnx(onnx_format.to_onnx(plain, example), pictures)
                 if form == "onnx"

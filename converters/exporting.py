@@ -11,7 +11,6 @@ import numpy as np
 from torch import nn
 
 from edgecap.builtin import StrPath
-from edgecap.converters.balance import balance
 from edgecap.converters.footage import Clip, gather, labelled_clips
 from edgecap.converters.options import MAX_ERRORS, ExportOptions
 from edgecap.converters.quiet import quiet
@@ -89,7 +88,7 @@ def convert(
     backbone = FastBackbone(checkpoint.backbone, board.format)
     # MobileNet's features move by a tenth when its activations are rounded, so it keeps floats.
     integers = int8 and not float_activations and checkpoint.backbone.config.trunk == "shufflenet"
-    modules = {"backbone": balance(backbone, pictures) if integers else backbone, **engine.graphs}
+    modules = {"backbone": backbone, **engine.graphs}
     graphs: dict[Graph, bytes] = {}
     arithmetic: dict[Graph, str] = {}
     for name, example in _examples(checkpoint, engine, pictures).items():

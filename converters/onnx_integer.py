@@ -4,35 +4,27 @@ ONNX Runtime's own quantiser normalises the pixels in floats, and leaves the eng
 integer operators again at every start, which doubles the time to load.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 from edgecap.converters.onnx_editing import CONTRIB, Rebuilder, attributes
+from edgecap.converters.ranges import Ranges, choose_ranges
 from edgecap.converters.rounding import round_weights
 from edgecap.runtime.arrays import Pixels
 from edgecap.runtime.onnx_engine import open_session
 
-Ranges = Mapping[str, tuple[float, float]]
-
 
 def measure_ranges(model: onnx.ModelProto, pictures: Pixels) -> Ranges:
-    """Return the range, which includes zero, that each tensor needs for such pictures."""
+    """Return the range that each tensor needs for such pictures."""
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)
     names = [node.output[0] for node in model.graph.node]
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names[:-1])
     session = open_session(exposed.SerializeToString(), 1)
-    extremes = np.array(
-        [
-            [(tensor.min(), tensor.max()) for tensor in session.run(names, {"pixels": p[None]})]
-            for p in pictures
-        ]
-    )
-    lows, highs = extremes[..., 0].min(0, initial=0), extremes[..., 1].max(0, initial=1e-6)
-    return dict(zip(names, zip(lows, highs, strict=True), strict=True))
+    runs = (session.run(names, {"pixels": picture[None]}) for picture in pictures)
+    return choose_ranges(dict(zip(names, tensors, strict=True)) for tensors in runs)
 
 
 @dataclass(frozen=True)

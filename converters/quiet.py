@@ -1,11 +1,12 @@
 """Keeping the converters' libraries off the user's terminal."""
 
+import io
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 
@@ -21,7 +22,11 @@ def quiet() -> Iterator[None]:
             for descriptor in saved:
                 os.dup2(null.fileno(), descriptor)
         logging.disable(logging.WARNING)
-        with warnings.catch_warnings():
+        with (
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
             yield
     finally:

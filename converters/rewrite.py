@@ -44,23 +44,19 @@ class FastShuffleUnit(nn.Module):
 
     def __init__(self, unit: ShuffleUnit, format: Format) -> None:
         super().__init__()
-        shuffle, reduce, depthwise, expand = unit.shuffle, unit.reduce, unit.depthwise, unit.expand
+        self.reduce, self.depthwise, self.expand = unit.reduce, unit.depthwise, unit.expand
+        shuffle, (reduce, depthwise, _) = unit.shuffle, self.children()
         assert isinstance(shuffle, ChannelShuffle) and isinstance(reduce, nn.Conv2d)
-        assert isinstance(depthwise, nn.Conv2d) and isinstance(expand, nn.Conv2d)
-        self.reduce: nn.Conv2d = reduce
-        self.depthwise: nn.Conv2d = depthwise
-        self.expand: nn.Conv2d = expand
-        self.order = torch.arange(shuffle.channels).view(shuffle.groups, -1).T.flatten()
+        order = torch.arange(shuffle.channels).view(shuffle.groups, -1).T.flatten()
         self.shuffle: nn.Module = nn.Identity()
-        if self.reduce.groups == 1:  # an ungrouped filter can give its channels in any order
-            _reorder(self.reduce, self.order)
-            self.order = self.order.sort().values
+        if reduce.groups == 1:  # an ungrouped filter can give its channels in any order
+            _reorder(reduce, order)
         else:
-            _reorder(self.depthwise, self.order.argsort())
-            self.shuffle = _Gather(self.order) if format == "onnx" else _Transpose(shuffle.groups)
+            _reorder(depthwise, order.argsort())
+            self.shuffle = _Gather(order) if format == "onnx" else _Transpose(shuffle.groups)
         self.shortcut: nn.Module | None = None
         if unit.stride == 2:
-            self.shortcut = _average_as_convolution(self.reduce.in_channels)
+            self.shortcut = _average_as_convolution(reduce.in_channels)
 
     def forward(self, x: Tensor) -> Tensor:
         branch = self.expand(self.shuffle(self.depthwise(F.relu(self.reduce(x)))))
@@ -121,7 +117,7 @@ def _average_as_convolution(channels: int) -> nn.Conv2d:
     return average
 
 
-def _reorder(convolution: nn.Conv2d, order: Tensor) -> None:
+def _reorder(convolution: nn.Module, order: Tensor) -> None:
     for parameter in convolution.parameters():
         parameter.copy_(parameter[order])
 

@@ -1,12 +1,17 @@
 """PyTorch graphs to TFLite, at each precision, in forms that tflite-runtime 2.14 also runs."""
 
+from collections.abc import Iterator
+
 import litert_torch
+import numpy as np
 import torch
+from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import Quantizer, qtyping
 from ai_edge_quantizer.algorithm_manager import AlgorithmName
 from torch import nn
 
+from edgecap.converters.ranges import choose_ranges
 from edgecap.converters.rounding import FEWEST_INT8_WEIGHTS
 from edgecap.runtime.arrays import Array, Pixels
 from edgecap.runtime.bundle import Graph
@@ -61,9 +66,26 @@ def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
     quantizer.add_static_config(_EVERY_LAYER, _Operator.ALL_SUPPORTED, 8, 8)
     for end in (_Operator.INPUT, _Operator.OUTPUT):
         quantizer.update_quantization_recipe(_EVERY_LAYER, end, None, AlgorithmName.NO_QUANTIZE)
-    inputs = {"serving_default": [{"pixels": picture[None]} for picture in pictures]}
-    ranges = quantizer.calibrate(inputs, num_threads=1)
-    return _compact(quantizer.quantize(ranges).quantized_model)
+    # The quantiser's own ranges are a running mean, which clips half the pictures. It gets one
+    # picture, only to learn which tensors need a range.
+    found = quantizer.calibrate({"serving_default": [{"pixels": pictures[:1]}]}, num_threads=1)
+    for name, (low, high) in choose_ranges(_activations(backbone, pictures)).items():
+        if statistics := found.get(name):
+            statistics["min"] = np.full_like(statistics["min"], low)
+            statistics["max"] = np.full_like(statistics["max"], high)
+    return _compact(quantizer.quantize(found).quantized_model)
+
+
+def _activations(backbone: bytes, pictures: Pixels) -> Iterator[dict[str, Array]]:
+    """Yield the output of every operator for each picture."""
+    (graph,) = flatbuffer_utils.read_model_from_bytearray(bytearray(backbone)).subgraphs
+    outputs = {graph.tensors[i].name.decode(): i for node in graph.operators for i in node.outputs}
+    interpreter = Interpreter(model_content=backbone, experimental_preserve_all_tensors=True)
+    interpreter.allocate_tensors()
+    for picture in pictures:
+        interpreter.set_tensor(graph.inputs[0], picture[None])
+        interpreter.invoke()
+        yield {name: interpreter.get_tensor(index) for name, index in outputs.items()}
 
 
 def _compact(graph: bytes) -> bytes:

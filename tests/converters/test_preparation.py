@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from edgecap.converters.balance import balance
 from edgecap.converters.footage import CHECKS, gather
 from edgecap.converters.rewrite import FastBackbone
 from edgecap.converters.rounding import round_weights
@@ -55,17 +54,6 @@ def test_rewrites_are_exact_and_leave_the_original_alone(pictures, form, config)
     before = {name: tensor.clone() for name, tensor in backbone.state_dict().items()}
     assert error(FastBackbone(backbone, form), backbone, pictures) < 1e-4
     assert all(torch.equal(before[name], t) for name, t in backbone.state_dict().items())
-
-
-def test_balancing_evens_out_channels_and_keeps_the_function(pictures):
-    backbone = lively(pictures, multiplier=0.5)
-    backbone.trunk[4].reduce[1].weight[0] *= 30
-    backbone.trunk[4].depthwise[0].weight[0] /= 30
-    balanced = balance(FastBackbone(backbone, "onnx"), pictures)
-    highs = []
-    balanced.trunk[4].reduce.register_forward_hook(lambda _, x, y: highs.append(y.amax((0, 2, 3))))
-    assert error(balanced, backbone, pictures) < 0.1
-    assert highs[0].max() < 2 * highs[0].median()
 
 
 @given(arrays(np.float32, array_shapes(min_dims=2), elements=st.floats(-99, 99, width=32)))

@@ -2,11 +2,14 @@
 
 import json
 import logging
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from edgecap.adapt.footage import Moment
 from edgecap.adapt.judging import Labels
 from edgecap.adapt.options import AdaptOptions
+from edgecap.adapt.selection import coverage
 from edgecap.builtin import locate
 from edgecap.runtime.vocabulary import split_words
 from edgecap.training.config import CaptionerStage, DataSet, RunConfig, Schedule
@@ -18,6 +21,7 @@ logger = logging.getLogger(__name__)
 _BATCH = 32
 _PASSES = 30  # over the labels
 _FEWEST_STEPS = 100
+_EDITED_WEIGHT = 3
 
 
 def step_count(labels: int, options: AdaptOptions) -> int:
@@ -25,17 +29,42 @@ def step_count(labels: int, options: AdaptOptions) -> int:
     return options.steps or max(_FEWEST_STEPS, labels * _PASSES // _BATCH)
 
 
-def fine_tune(labels: Labels, options: AdaptOptions, work: Path) -> Path:
+def emphasis(labels: Labels, moments: Iterable[Moment]) -> dict[Sample, int]:
+    """Return how often to draw each training label, relative to the others.
+
+    Skipping near-duplicates leaves an empty hallway with one label beside fifty of people in it,
+    so a picture counts for more the more footage it stands for. So does what the user wrote.
+    """
+    weights = dict.fromkeys(labels.train, _EDITED_WEIGHT)
+    entries = {sample: labels.entries[sample] for sample in weights if sample in labels.entries}
+    if entries:
+        footage = [moment for moment in moments if moment.part == "train"]
+        counts = coverage(footage, [entry.moment for entry in entries.values()])
+        for (sample, entry), count in zip(entries.items(), counts, strict=True):
+            trust = 1 if sample.captions == (entry.label,) else _EDITED_WEIGHT
+            weights[sample] = trust * max(1, math.isqrt(count))
+    return weights
+
+
+def fine_tune(
+    labels: Labels, weights: Mapping[Sample, int], options: AdaptOptions, work: Path
+) -> Path:
     """Train in the empty folder `work`, and return the checkpoint's folder.
 
     The schedule is fixed and its last step is kept, so the held-out labels choose nothing. They
     serve only to calibrate the confidence, which changes no caption.
     """
+    sets = []
+    for weight in sorted(set(weights.values())):
+        samples = [sample for sample in labels.train if weights[sample] == weight]
+        manifest = _write(samples, work / f"train-{weight}.jsonl")
+        sets.append(DataSet(path=manifest, weight=weight * len(samples)))
+    held_out = _write(labels.held_out or labels.train, work / "held-out.jsonl")
     config = RunConfig(
         out=work,
         cache=work,
-        train=(_write(labels.train, work / "train.jsonl"),),
-        validation=(_write(labels.held_out or labels.train, work / "held-out.jsonl"),),
+        train=tuple(sets),
+        validation=(DataSet(path=held_out),),
         student=CaptionerStage(
             init=str(locate(options.student, "checkpoint").absolute()),
             new_words=1,
@@ -62,7 +91,7 @@ def warn_of_long_labels(labels: Labels, longest: int) -> None:
         )
 
 
-def _write(samples: Iterable[Sample], manifest: Path) -> DataSet:
+def _write(samples: Iterable[Sample], manifest: Path) -> Path:
     with manifest.open("w") as lines:
         for sample in samples:
             files = [str(file) for file in sample.files]
@@ -70,4 +99,4 @@ def _write(samples: Iterable[Sample], manifest: Path) -> DataSet:
             media = {"frames": files} if len(files) > 1 else {"video": files[0]}
             row = {**media, "start": start, "end": end, "captions": sample.captions}
             print(json.dumps(row), file=lines)
-    return DataSet(path=manifest)
+    return manifest

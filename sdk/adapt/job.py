@@ -1,5 +1,6 @@
 """The whole job: choose, label, fine-tune, export and judge."""
 
+import importlib
 import logging
 import shutil
 import tempfile
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgecap.adapt import labelling
-from edgecap.adapt.finetune import fine_tune, step_count, warn_of_long_labels
+from edgecap.adapt.finetune import emphasis, fine_tune, step_count, warn_of_long_labels
 from edgecap.adapt.judging import Example, Judgement, Labels, judge
 from edgecap.adapt.ledger import Ledger, open_ledger
 from edgecap.adapt.options import DEFAULT_LABELS, AdaptOptions
@@ -16,9 +17,11 @@ from edgecap.adapt.report import render_report
 from edgecap.builtin import StrPath
 from edgecap.captioner import Captioner
 from edgecap.converters import ExportOptions, export
+from edgecap.converters.quiet import quiet
 from edgecap.errors import EdgecapError
 from edgecap.runtime.files import staged
 from edgecap.training.checkpoint import Checkpoint, load_checkpoint
+from edgecap.training.data.samples import Sample
 from edgecap.training.evaluate import bundle_captions
 
 logger = logging.getLogger(__name__)
@@ -63,7 +66,8 @@ def adapt(footage: StrPath, out: StrPath, options: AdaptOptions | None = None) -
                 f"{out / labelling.MANIFEST}: no label to train on; add footage and raise --labels"
             )
         warn_of_long_labels(labels, student.spec().max_words - 2)
-        return publish(*_run(labels, student, out, options))
+        weights = emphasis(labels, ledger.moments())
+        return publish(*_run(labels, weights, student, out, options))
 
 
 def _label(footage: Path, out: Path, ledger: Ledger, options: AdaptOptions) -> None:
@@ -93,13 +97,19 @@ def _teacher(options: AdaptOptions) -> labelling.Teacher:
         from edgecap.adapt.endpoint import EndpointTeacher
 
         return EndpointTeacher(options.endpoint, options)
+    with quiet():  # it imports torchao, which complains of GPU kernels that nothing here uses
+        importlib.import_module("transformers.modeling_utils")
     from edgecap.adapt.local import LocalTeacher
 
     return LocalTeacher(options.teacher, options.prompt)
 
 
 def _run(
-    labels: Labels, student: Checkpoint, out: Path, options: AdaptOptions
+    labels: Labels,
+    weights: dict[Sample, int],
+    student: Checkpoint,
+    out: Path,
+    options: AdaptOptions,
 ) -> tuple[Path, Judgement]:
     """Train, export and judge into a new folder, which appears only when it is complete."""
     earlier = [int(path.name) for path in out.glob("runs/*") if path.name.isdecimal()]
@@ -108,8 +118,9 @@ def _run(
         draft.mkdir()
         shutil.copy(out / labelling.MANIFEST, draft)
         logger.info("fine-tuning on %d labels", len(labels.train))
-        shutil.move(fine_tune(labels, options, Path(work)), draft / "checkpoint")
-        settings = ExportOptions(target=options.target, calibration=[Path(work, "train.jsonl")])
+        shutil.move(fine_tune(labels, weights, options, Path(work)), draft / "checkpoint")
+        pictures = sorted(Path(work).glob("train-*.jsonl"))
+        settings = ExportOptions(target=options.target, calibration=pictures)
         exported = export(draft / "checkpoint", draft / "bundle", settings)
         judgement = judge(_examples(labels, student, draft / "bundle"))
         adapted = load_checkpoint(draft / "checkpoint").captioner().vocabulary

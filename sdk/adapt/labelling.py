@@ -56,7 +56,8 @@ def choose_pictures(footage: Path, out: Path, ledger: Ledger, budget: int) -> No
     pictures: list[tuple[Moment, str]] = []
     for moment in tqdm(choose(available, earlier, budget), "choosing", unit="picture", delay=2):
         number = len(earlier) + len(pictures) + 1
-        name = f"pictures/{moment.part}/{number:04d}-{Path(moment.file).stem[:40]}.jpg"
+        stem = re.sub(r"\W+", "-", Path(moment.file).stem[:40])
+        name = f"pictures/{moment.part}/{number:04d}-{stem}.jpg"
         try:
             pixels = read_picture(files[moment.fingerprint], moment.time)
         except EdgecapError as error:

@@ -38,10 +38,10 @@ class LocalTeacher:
         content = [{"type": "image"}, {"type": "text", "text": prompt}]
         try:
             self._processor = _load_processor(model)
+            network: Any = AutoModelForImageTextToText.from_pretrained(model, dtype=self.dtype)
             self._text = self._processor.apply_chat_template(
                 [{"role": "user", "content": content}], add_generation_prompt=True
             )
-            network: Any = AutoModelForImageTextToText.from_pretrained(model, dtype=self.dtype)
         except (ImportError, OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise EdgecapError(f"cannot load the teacher {model!r}: {cause}") from error
@@ -53,9 +53,11 @@ class LocalTeacher:
 
     def caption_all(self, pictures: Sequence[Pixels]) -> list[str]:
         """Return a reply for each picture, computed as one batch."""
+        start = self._processor.tokenizer.bos_token
         inputs = self._processor(
             images=[[picture] for picture in pictures],
             text=[self._text] * len(pictures),
+            add_special_tokens=not (start and self._text.startswith(start)),  # never two of it
             input_data_format="channels_last",
             padding=True,
             padding_side="left",
@@ -68,8 +70,9 @@ class LocalTeacher:
 
 
 def _load_processor(model: str) -> Any:
-    if AutoConfig.from_pretrained(model).model_type not in ("idefics3", "smolvlm"):
-        return AutoProcessor.from_pretrained(model)
+    config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+    if config.model_type not in ("idefics3", "smolvlm"):
+        return AutoProcessor.from_pretrained(model, trust_remote_code=False)
     # SmolVLM2's own processor adds only video to this one, and needs torchvision for it.
     processor: Any = Idefics3Processor.from_pretrained(model)
     # One view of the whole picture. By default it is enlarged and cut into as many as 16 more.

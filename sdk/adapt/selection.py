@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgecap.adapt.footage import Moment, Part
+from edgecap.runtime.arrays import Floats
 
 HELD_OUT_SHARE = 0.25
 
@@ -21,9 +22,7 @@ def choose(moments: Sequence[Moment], chosen: Sequence[Moment], budget: int) -> 
     everything = [*chosen, *moments]
     if not everything:
         return []
-    looks = np.stack([np.frombuffer(m.thumbnail, np.uint8) for m in everything]).astype(np.float32)
-    looks -= looks.mean(axis=0)  # smaller numbers keep the subtraction below exact enough
-    squares = np.einsum("ij,ij->i", looks, looks)
+    looks, squares = _looks(everything)
     parts = np.array([moment.part for moment in everything])
     # The mean square distance from each moment to the nearest chosen one of each part.
     nearest = {part: np.full(len(everything), np.inf) for part in ("train", "held-out")}
@@ -48,3 +47,18 @@ def choose(moments: Sequence[Moment], chosen: Sequence[Moment], budget: int) -> 
     fill("held-out", held_out)
     fill("train", budget)
     return [everything[index] for index in sorted(taken[len(chosen) :])]
+
+
+def coverage(moments: Sequence[Moment], chosen: Sequence[Moment]) -> list[int]:
+    """Return, for each chosen moment, how many of `moments` look more like it than any other."""
+    looks, squares = _looks([*chosen, *moments])
+    count = len(chosen)
+    nearest = (squares[:count] - 2 * (looks[count:] @ looks[:count].T)).argmin(axis=1)
+    return [int(total) for total in np.bincount(nearest, minlength=count)]
+
+
+def _looks(moments: Sequence[Moment]) -> tuple[Floats, Floats]:
+    """Return the thumbnails as rows, and each row's squared length."""
+    looks = np.stack([np.frombuffer(m.thumbnail, np.uint8) for m in moments]).astype(np.float32)
+    looks -= looks.mean(axis=0)  # distances are differences of squares, so keep those small
+    return looks, np.einsum("ij,ij->i", looks, looks)

@@ -20,9 +20,9 @@ from edgecap.runtime.caption import Caption
 from edgecap.runtime.pictures import Color, Frame, Resizer, check_array
 from edgecap.runtime.pipeline import Pipeline
 from edgecap.runtime.scenes import (
+    ALIKE,
     HOLD_SECONDS,
     INTERVAL,
-    SAME_SCENE,
     Look,
     SceneFinder,
     Viewer,
@@ -188,7 +188,7 @@ class Narrator:
             return
         start, end, looks = looks[0].time, looks[-1].time, settled(looks)
         scene = average(looks)
-        known = [pair for pair in self._memory if distance(pair[0], scene) < SAME_SCENE / 2]
+        known = [pair for pair in self._memory if distance(pair[0], scene) < ALIKE]
         if known:
             self._memory.remove(known[-1])
             scene, caption = known[-1]
@@ -263,6 +263,7 @@ class Stream(Live):
         narrator.report("live")
         super().__init__(narrator, narrator.close)
         self._color, self._began = color, monotonic()
+        self._rows = 2 * pipeline.spec.picture_size  # copying more would gain the model nothing
 
     def push(self, frame: Array, timestamp: float | None = None) -> None:
         """Offer a uint8 frame and return at once; the app may then reuse its buffer.
@@ -278,4 +279,5 @@ class Stream(Live):
             raise EdgecapError(f"timestamp must be a number of seconds, not {timestamp!r}")
         if self._narrator.stopping.is_set():
             raise EdgecapError(self._narrator.status.error or "this stream is closed")
-        self._narrator.offer(frame, float(timestamp), borrowed=True)
+        step = max(1, len(frame) // self._rows)
+        self._narrator.offer(frame[step // 2 :: step], float(timestamp), borrowed=True)

@@ -22,10 +22,11 @@ HOLD_SECONDS = (_HOLD_LOOKS - 0.2) * INTERVAL
 
 # Distances are 1 - cosine between features. Frames of a still scene lie about 0.03 apart, someone
 # entering moves them by 0.2 to 0.5, and unrelated scenes lie about 0.9 apart.
+ALIKE = 0.08  # scenes this close on the whole share a caption
 SAME_SCENE = 0.15
 _OTHER_SCENE = 0.45
 _RESTLESSNESS = 4.0  # a moving scene may stray this many of its usual steps beyond SAME_SCENE
-_STEPS = 8  # the looks over which the usual step is taken
+_STEPS, _RECENT_STEPS = 32, 8  # the looks over which the usual step is taken
 
 _MOVED_SHARE = 0.01  # of the cells; a ticking clock changes fewer
 _EXPOSURE_STEP = 0.08  # change of brightness between looks that means the camera is adjusting
@@ -87,7 +88,9 @@ class SceneFinder:
 
     def add(self, look: Look) -> bool:
         """Return whether `look` shows the current scene; if not, it joins `pending`."""
-        usual_step = sorted(self._steps)[len(self._steps) // 2]
+        # The limit falls as soon as the view calms down, but someone entering does not raise it.
+        steps = list(self._steps)
+        usual_step = min(_median(steps), _median(steps[-_RECENT_STEPS:]))
         limit = min(SAME_SCENE + _RESTLESSNESS * usual_step, _OTHER_SCENE)
         if self._previous:
             self._steps.append(distance(self._previous, look))
@@ -105,6 +108,7 @@ class SceneFinder:
         if not looks or (len(looks) < _HOLD_LOOKS and now - looks[0].time < HOLD_SECONDS):
             return []
         self._anchor, self.pending = average(settled(looks)), []
+        self._steps = deque(list(self._steps)[-_HOLD_LOOKS:], _STEPS)
         return looks
 
 
@@ -137,6 +141,10 @@ def describe(
         sentence = pipeline.describe(np.stack([look.features for look in looks]), timer)
         text, confidence = sentence.text, sentence.confidence
     return Caption(text, start, end, confidence, times, timer.milliseconds(), blank)
+
+
+def _median(values: list[float]) -> float:
+    return sorted(values)[len(values) // 2]
 
 
 def _moved(before: Floats, after: Floats) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.pipeline import Pipeline
 from edgecap.runtime.scenes import (
+    ALIKE,
     SAME_SCENE,
     Look,
     SceneFinder,
@@ -19,7 +20,7 @@ from edgecap.runtime.scenes import (
 from edgecap.runtime.timing import StageTimer
 from edgecap.runtime.video import FrameReader
 
-_SHORTEST = 1.0  # seconds; a shorter scene is the way into the next
+_SHORTEST = 1.0  # seconds; a shorter scene is the way into the next, unless the earlier one returns
 _MOST_LOOKS = 32  # kept for each event
 _HINDSIGHT = 16  # looks
 
@@ -53,7 +54,7 @@ def find_events(pipeline: Pipeline, reader: FrameReader, timer: StageTimer) -> I
         if held:
             last, last_look = held
             # Scenes are also alike on the whole when, say, someone arrives and then stays.
-            if last.text == event.text or distance(last_look, look) < SAME_SCENE:
+            if last.text == event.text or distance(last_look, look) < ALIKE:
                 if event.end - event.start <= last.end - last.start or event.text == said:
                     event, look = held  # the longer speaks for both
                 event = replace(event, start=last.start, end=scene.end)
@@ -67,10 +68,11 @@ def find_events(pipeline: Pipeline, reader: FrameReader, timer: StageTimer) -> I
 
 def _scenes(viewer: Viewer, reader: FrameReader, timer: StageTimer) -> Iterator[_Scene]:
     finder, scene = SceneFinder(), _Scene(0.0)
+    earlier: Look | None = None  # the scene before the current one
     recent: deque[Look] = deque()  # taken for the current scene, but may turn out to begin the next
 
     def turn(looks: list[Look]) -> Iterator[_Scene]:
-        nonlocal scene
+        nonlocal scene, earlier
         if not looks:
             return
         if scene.looks:
@@ -80,9 +82,10 @@ def _scenes(viewer: Viewer, reader: FrameReader, timer: StageTimer) -> Iterator[
                 looks.insert(0, recent.pop())
             scene.extend(recent)
             recent.clear()
-            if looks[0].time - scene.start >= _SHORTEST or new.blank:
+            visit = earlier is not None and distance(earlier, new) < SAME_SCENE
+            if looks[0].time - scene.start >= _SHORTEST or visit or new.blank:
                 yield replace(scene, end=looks[0].time)
-                scene = _Scene(looks[0].time)
+                scene, earlier = _Scene(looks[0].time), old
             elif old.blank:
                 scene = _Scene(scene.start)
         scene.extend(looks)

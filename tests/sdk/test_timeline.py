@@ -73,12 +73,13 @@ def test_a_still_scene_is_one_event_and_one_backbone_pass(captioner, film, backb
     assert backbone.call_count == 1
 
 
-def test_someone_entering_a_fixed_view_is_an_event(captioner, film, say):
+@pytest.mark.parametrize("stay", [3, 0.75])
+def test_someone_entering_a_fixed_view_is_an_event(captioner, film, say, stay):
     visited = ROCKET.copy()
     visited[60:, 30:160] = ASTRONAUT[:180, 60:190]
     say("abc")
-    events = captioner.timeline(film((ROCKET, 4), (visited, 3), (ROCKET, 3)))
-    assert spans(events) == [(0, 4), (4, 7), (7, 10)]
+    events = captioner.timeline(film((ROCKET, 4), (visited, stay), (ROCKET, 6 - stay)))
+    assert spans(events) == [(0, 4), (4, 4 + stay), (4 + stay, 10)]
 
 
 def test_a_flash_and_a_hunting_exposure_are_not_events(captioner, film, say):

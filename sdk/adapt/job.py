@@ -60,7 +60,7 @@ def adapt(footage: StrPath, out: StrPath, options: AdaptOptions | None = None) -
     with open_ledger(out) as ledger:
         labelling.read_labels(out)  # so that a slip in editing shows before the long work
         _label(footage, out, ledger, options)
-        labels = Labels.split(labelling.read_labels(out), ledger.entries(), out)
+        labels = Labels.split(labelling.usable_labels(out), ledger.entries(), out)
         if not labels.train:
             raise EdgecapError(
                 f"{out / labelling.MANIFEST}: no label to train on; add footage and raise --labels"

@@ -20,8 +20,10 @@ from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Pixels
 from edgecap.runtime.files import staged
 from edgecap.runtime.folders import media_files
+from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.vocabulary import split_words
 from edgecap.training.config import DataSet
+from edgecap.training.data.media import read_pictures, readable
 from edgecap.training.data.samples import Sample, read_samples
 from edgecap.training.data.tables import has_words
 
@@ -44,9 +46,10 @@ class Teacher(Protocol):
 def choose_pictures(footage: Path, out: Path, ledger: Ledger, budget: int) -> None:
     """Save pictures of the footage in `out` until `budget` are chosen or none is new."""
     # A run's own pictures are not footage, even when `out` lies inside the footage's folder.
-    files = fingerprints(
-        f for f in media_files(footage) if out.resolve() not in f.resolve().parents
-    )
+    found = [f for f in media_files(footage) if out.resolve() not in f.resolve().parents]
+    # In time order, 2.jpg comes before 10.jpg.
+    found.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+    files = fingerprints(file for file in found if file.is_file())
     scanned = {moment.fingerprint for moment in ledger.moments()}
     root = footage if footage.is_dir() else footage.parent
     ledger.add_moments(scan({k: file for k, file in files.items() if k not in scanned}, root))
@@ -123,6 +126,14 @@ def tidy(reply: str) -> str:
 def read_labels(out: Path) -> list[Sample]:
     """Return the manifest as the user left it."""
     return read_samples(DataSet(path=out / MANIFEST)) if (out / MANIFEST).exists() else []
+
+
+def usable_labels(out: Path) -> list[Sample]:
+    """Return the manifest's samples, less those whose picture is gone or cannot be read."""
+    resizer = Resizer(32)
+    return [
+        s for s, _ in readable(read_labels(out), lambda s: read_pictures(s, 1, resizer), "labels")
+    ]
 
 
 def list_labels(out: Path, ledger: Ledger) -> None:

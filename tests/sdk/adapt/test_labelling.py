@@ -11,7 +11,14 @@ from edgecap import EdgecapError
 from edgecap.adapt import AdaptOptions
 from edgecap.adapt.endpoint import EndpointTeacher
 from edgecap.adapt.footage import GAP_SECONDS, LONG_SECONDS, assign, read_picture
-from edgecap.adapt.labelling import choose_pictures, label, list_labels, tidy, unlabelled
+from edgecap.adapt.labelling import (
+    choose_pictures,
+    label,
+    list_labels,
+    tidy,
+    unlabelled,
+    usable_labels,
+)
 from edgecap.adapt.ledger import open_ledger
 from edgecap.runtime.vocabulary import split_words
 
@@ -96,6 +103,25 @@ def test_more_labels_are_added_after_the_users_own_bytes(cameras, out, ledger, e
     (out / "labels.jsonl").unlink()
     list_labels(out, ledger)
     assert (out / "labels.jsonl").read_bytes().splitlines()[:4] == lines
+
+
+def test_a_deleted_picture_is_neither_labelled_nor_learned(cameras, out, ledger, endpoint):
+    choose_pictures(cameras / "door.mp4", out, ledger, 3)
+    first, second, third = (out / entry.picture for entry in ledger.entries())
+    first.unlink()
+    run(cameras / "door.mp4", out, ledger, endpoint, 3)
+    second.unlink()
+    assert len(endpoint.requests) == 2
+    assert [sample.files for sample in usable_labels(out)] == [(third,)]
+
+
+def test_numbered_photos_are_held_out_in_the_order_of_their_numbers(tmp_path, out, ledger, view):
+    rng = np.random.default_rng(0)
+    for number in range(20):
+        Image.fromarray(view(number, rng)).save(tmp_path / f"{number}.jpg")
+    choose_pictures(tmp_path, out, ledger, 20)
+    held_out = [e.moment.file for e in ledger.entries() if e.moment.part == "held-out"]
+    assert held_out == ["13.jpg", "14.jpg", "15.jpg", "16.jpg"]
 
 
 def test_a_teacher_that_says_nothing_stops_the_job_and_uses_up_no_picture(

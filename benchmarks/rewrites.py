@@ -1,7 +1,7 @@
 """ShuffleNet's int8 backbone as edgecap exports it, beside a plain export in the same engine.
 
 Usage: python benchmarks/rewrites.py
-The plain one is the network as trained, quantised without the rewrites. About a minute.
+The plain one is the network as trained, through each engine's own quantiser. About a minute.
 """
 
 import tempfile
@@ -34,14 +34,23 @@ class Reader:
         self.get_next = partial(next, ({"pixels": p[None]} for p in pictures), None)
 
 
-def plain_onnx(model: object, pictures: Pixels) -> bytes:
+def plain_onnx(traced: bytes, pictures: Pixels) -> bytes:
     from onnxruntime import quantization  # after edgecap, which turns its telemetry off
 
     with tempfile.TemporaryDirectory() as folder:
-        out, unsigned = Path(folder, "plain.onnx"), quantization.QuantType.QUInt8
+        path, unsigned = Path(folder, "plain.onnx"), quantization.QuantType.QUInt8
+        path.write_bytes(traced)
         reader = Reader(pictures)
-        quantization.quantize_static(model, out, reader, per_channel=True, activation_type=unsigned)
-        return out.read_bytes()
+        quantization.quantize_static(path, path, reader, per_channel=True, activation_type=unsigned)
+        return path.read_bytes()
+
+
+def plain_tflite(traced: bytes, pictures: Pixels) -> bytes:
+    from edgecap.converters.tflite_format import static_quantizer
+
+    quantizer = static_quantizer(traced)
+    inputs = {"serving_default": [{"pixels": picture[None]} for picture in pictures]}
+    return bytes(quantizer.quantize(quantizer.calibrate(inputs, num_threads=1)).quantized_model)
 
 
 def runner(form: str, graph: bytes) -> Callable[[Pixels], Array]:
@@ -75,12 +84,11 @@ def main(model: str) -> None:
     with quiet():
         from edgecap.converters import tflite_format
 
-        for form, module in (("onnx", onnx_format), ("tflite", tflite_format)):
+        routes = ("onnx", onnx_format, plain_onnx), ("tflite", tflite_format, plain_tflite)
+        for form, module, quantise in routes:
             fast = FastBackbone(checkpoint.backbone, form)
             graphs = [
-                plain_onnx(onnx_format.to_onnx(plain, example), pictures)
-                if form == "onnx"
-                else module.to_integers(module.trace(plain, example), pictures, board),
+                quantise(module.trace(plain, example), pictures),
                 module.to_integers(module.trace(fast, example), pictures, board),
             ]
             runs = [runner(form, graph) for graph in graphs]

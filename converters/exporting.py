@@ -56,6 +56,8 @@ def export(model: StrPath, out: StrPath, options: ExportOptions | None = None) -
     spec = checkpoint.spec()
     if checkpoint.backbone is None:
         raise EdgecapError(f"{model} has no backbone to see pictures with; train a student on one")
+    if not all(tensor.isfinite().all() for tensor in checkpoint.networks().state_dict().values()):
+        raise EdgecapError(f"{model} has weights that are not finite numbers; train it again")
     with staged(out, overwrite=options.overwrite) as draft:
         clips: Iterable[Clip]
         pictures, clips = gather(options.calibration, spec)

@@ -60,12 +60,18 @@ def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
     return _compact(quantizer.quantize().quantized_model)
 
 
-def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
-    """Make a backbone compute in int8, with ranges that suit `pictures`."""
+def static_quantizer(backbone: bytes) -> Quantizer:
+    """Return a quantiser for every operator, which keeps the graph's input and output types."""
     quantizer = Quantizer(bytearray(backbone))
     quantizer.add_static_config(_EVERY_LAYER, _Operator.ALL_SUPPORTED, 8, 8)
     for end in (_Operator.INPUT, _Operator.OUTPUT):
         quantizer.update_quantization_recipe(_EVERY_LAYER, end, None, AlgorithmName.NO_QUANTIZE)
+    return quantizer
+
+
+def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
+    """Make a backbone compute in int8, with ranges that suit `pictures`."""
+    quantizer = static_quantizer(backbone)
     # The quantiser's own ranges are a running mean, which clips half the pictures. It gets one
     # picture, only to learn which tensors need a range.
     found = quantizer.calibrate({"serving_default": [{"pixels": pictures[:1]}]}, num_threads=1)

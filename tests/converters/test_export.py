@@ -21,7 +21,7 @@ from edgecap.converters.report import Quality
 from edgecap.runtime.bundle import read_bundle
 from edgecap.runtime.vocabulary import SPECIAL_TOKENS, Vocabulary
 from edgecap.targets.catalogue import FORMATS, PRECISIONS
-from edgecap.training.checkpoint import Checkpoint, save_checkpoint
+from edgecap.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from edgecap.training.networks.backbone import Backbone, BackboneConfig
 from edgecap.training.networks.univl import CaptionNet, NetConfig
 
@@ -204,6 +204,14 @@ def test_labelled_clips_give_the_loss_of_quality(unusual, tmp_path, photos):
     verification.check(replace(report, quality=Quality(50, 48.6, 0.5)), 1, max_cider_loss=1)
     with pytest.raises(EdgecapError, match=r"CIDEr falls from 50\.0 to 48\.4"):
         verification.check(replace(report, quality=Quality(50, 48.4, 0.5)), 1, max_cider_loss=1)
+
+
+def test_a_diverged_checkpoint_is_refused(unusual, tmp_path):
+    checkpoint = load_checkpoint(unusual)
+    checkpoint.backbone.trunk[0][0].weight.data[0] = torch.inf
+    save_checkpoint(checkpoint, tmp_path / "diverged")
+    with pytest.raises(EdgecapError, match="not finite"):
+        export(tmp_path / "diverged", tmp_path / "bundle", ExportOptions("pi-32bit"))
 
 
 def test_a_bundle_too_big_for_the_board_is_refused(unusual, tmp_path):

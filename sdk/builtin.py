@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgecap.errors import EdgecapError
 
-DEFAULT_MODEL = "shufflenet"
+DEFAULT_MODEL = "mobilenet"
 DEMO_CLIP = Path(__file__).parent / "assets" / "demo.mp4"
 
 _MODELS = Path(__file__).parent / "models"

@@ -49,6 +49,12 @@ def test_specific_finished_captions_earn_the_most():
     assert specific > generic > dangling
 
 
+def test_a_guess_costs_more_than_a_needless_article():
+    samples = [Sample((Path(f"{n}.jpg"),), (f"thing{n}",)) for n in range(40)]
+    guess, padded = Judge(samples, 0.5).rewards(["zebra thing0", "the thing0"], [samples[0]] * 2)
+    assert padded - guess == pytest.approx(0.06)
+
+
 def test_cold_sampling_follows_the_full_decoder_and_repeats_no_word():
     torch.manual_seed(0)
     vocabulary = Vocabulary([*SPECIAL_TOKENS, *(f"word{n}" for n in range(30))])

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from edgecap.runtime.arrays import Array
-from edgecap.runtime.vocabulary import FUNCTION_WORDS
+from edgecap.runtime.vocabulary import FUNCTION_WORDS, content_words, split_words
 from edgecap.training.checkpoint import load_checkpoint
 from edgecap.training.config import CaptionerStage, DataSet, RunConfig
 from edgecap.training.consensus import Consensus
@@ -27,6 +27,7 @@ from edgecap.training.tasks.caption import CaptionTask
 _RIVALS = 1000
 _TEMPERATURE = 0.6  # explore near what beam search would say, not in the tail
 _DANGLING_COST = 0.3  # CIDEr pays for "a man is talking to a"; readers do not
+_GUESS_COST = 0.06  # for each content word that no reference has; findable pays for guessing
 
 
 class Judge:
@@ -37,15 +38,19 @@ class Judge:
         self._clips = {sample: clip for clip, sample in enumerate(samples)}
         self._consensus = Consensus(references)
         self._index = ClipIndex(references, _RIVALS)
+        self._words = [set(split_words(" ".join(group))) for group in references]
         self._findable_weight = findable_weight
 
     def rewards(self, captions: Sequence[str], samples: Sequence[Sample]) -> Array:
-        """Return CIDEr, plus a smooth form of findable, less a cost for an unfinished sentence."""
+        """Return CIDEr, plus a smooth form of findable, less costs for guesses and loose ends."""
         clips = [self._clips[sample] for sample in samples]
         consensus = np.array(list(map(self._consensus.score, captions, clips)))
         found = 1 / (1 + (self._index.rank_shares(captions, clips) / TOP_SHARE) ** 2)
         dangling = np.array([caption.split()[-1] in FUNCTION_WORDS for caption in captions])
-        rewards: Array = consensus + self._findable_weight * found - _DANGLING_COST * dangling
+        said = zip(captions, clips, strict=True)
+        guesses = np.array([len({*content_words(text)} - self._words[clip]) for text, clip in said])
+        costs = _DANGLING_COST * dangling + _GUESS_COST * guesses
+        rewards: Array = consensus + self._findable_weight * found - costs
         return rewards
 
 

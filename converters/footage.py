@@ -97,7 +97,7 @@ def _collage(photos: Sequence[Pixels], size: int, rng: np.random.Generator) -> P
     canvas = np.empty((size, size, 3), np.uint8)
     for layer in range(rng.integers(1, 8)):
         side = int(rng.integers(size // 4, size)) if layer else size
-        patch = random_crop(photos[rng.integers(len(photos))], side, rng).astype(np.float32)
+        patch = random_crop(photos[int(rng.integers(len(photos)))], side, rng).astype(np.float32)
         if rng.random() < 0.7:
             patch = (patch - 128) * rng.uniform(0.5, 1.8) + rng.normal(128, 40, 3)
         top, left = rng.integers(size - side + 1, size=2)

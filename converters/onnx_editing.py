@@ -8,8 +8,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgecap.runtime.arrays import Array
-
 CONTRIB = "com.microsoft"  # the domain of ONNX Runtime's own operators
 
 
@@ -23,7 +21,7 @@ class Rebuilder:
         self._taken = {name for node in model.graph.node for name in node.input}
         self._numbers = itertools.count()
 
-    def constant(self, value: Array | np.generic) -> str:
+    def constant(self, value: object) -> str:
         """Add a constant and return its name."""
         name = next(name for number in self._numbers if (name := f"c{number}") not in self._taken)
         self.constants[name] = np.asarray(value)

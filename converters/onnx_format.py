@@ -40,7 +40,7 @@ def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
             graph.add("GlobalAveragePool", node.input[:1], node.output[0])
         else:
             graph.keep(node)
-    return graph.build().SerializeToString()
+    return bytes(graph.build().SerializeToString())
 
 
 def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
@@ -65,4 +65,4 @@ def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
 def _finish(model: onnx.ModelProto, on_gpu: bool) -> bytes:
     if on_gpu:  # TensorRT takes only those parts of a graph whose inputs have known shapes
         model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())

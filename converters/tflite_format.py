@@ -53,10 +53,7 @@ def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
         elif name == "backbone":
             quantizer.update_quantization_recipe(_EVERY_LAYER, operator, _INT8_WEIGHTS)
         else:
-            # Given a scale for each channel here, tflite-runtime 2.14 silently computes nonsense.
-            quantizer.add_dynamic_config(
-                _EVERY_LAYER, operator, 8, qtyping.QuantGranularity.TENSORWISE
-            )
+            _make_dynamic(quantizer, operator)
     return _compact(quantizer.quantize().quantized_model)
 
 
@@ -72,6 +69,11 @@ def static_quantizer(backbone: bytes) -> Quantizer:
 def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
     """Make a backbone compute in int8, with ranges that suit `pictures`."""
     quantizer = static_quantizer(backbone)
+    # Rounding the pooled maps and the features would double the error, and save no time.
+    quantizer.update_quantization_recipe(
+        _EVERY_LAYER, _Operator.MEAN, None, AlgorithmName.NO_QUANTIZE
+    )
+    _make_dynamic(quantizer, _Operator.FULLY_CONNECTED)
     # The quantiser's own ranges are a running mean, which clips half the pictures. It gets one
     # picture, only to learn which tensors need a range.
     found = quantizer.calibrate({"serving_default": [{"pixels": pictures[:1]}]}, num_threads=1)
@@ -80,6 +82,11 @@ def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
             statistics["min"] = np.full_like(statistics["min"], low)
             statistics["max"] = np.full_like(statistics["max"], high)
     return _compact(quantizer.quantize(found).quantized_model)
+
+
+def _make_dynamic(quantizer: Quantizer, operator: qtyping.TFLOperationName) -> None:
+    # Given a scale for each channel here, tflite-runtime 2.14 silently computes nonsense.
+    quantizer.add_dynamic_config(_EVERY_LAYER, operator, 8, qtyping.QuantGranularity.TENSORWISE)
 
 
 def _activations(backbone: bytes, pictures: Pixels) -> Iterator[dict[str, Array]]:

@@ -38,7 +38,7 @@ class _Int8Weights(Rebuilder):
             if value.dtype == np.float32 and value.size >= FEWEST_INT8_WEIGHTS
         }
         self._matrices: dict[str, tuple[str, str]] = {}
-        self._readers = {name: node for node in model.graph.node for name in node.input}
+        self._readers = {name: node for node in model.graph.node for name in node.input}  # the last
         self._absorbed: set[str] = set()
         for node in model.graph.node:
             weighted = node.op_type in ("Conv", "Gemm", "MatMul") and node.input[1] in large
@@ -47,7 +47,8 @@ class _Int8Weights(Rebuilder):
             elif weighted:
                 self._multiply(node)
             elif node.op_type == "Gather" and node.input[0] in large:
-                self._look_up(node)
+                tied = self._readers[node.input[0]].op_type == "Gemm"
+                (self._look_up_columns if tied else self._look_up_rows)(node)
             elif node.output[0] not in self._absorbed:
                 self.keep(node)
 
@@ -74,8 +75,18 @@ class _Int8Weights(Rebuilder):
         inputs = [node.input[0], *matrix, "", *bias]
         self.add("DynamicQuantizeMatMul", inputs, output, domain=CONTRIB)
 
-    def _look_up(self, node: onnx.NodeProto) -> None:
-        """Read word vectors (rows, words, width) from the same bytes that score the words."""
+    def _look_up_rows(self, node: onnx.NodeProto) -> None:
+        name, ids = node.output[0], node.input[1]
+        table, scales = map(self.constant, round_weights(self.constants[node.input[0]]))
+        wide = self.add(
+            "Cast", [self.add("Gather", [table, ids], f"{name}_q")], f"{name}_f", to=_FLOAT
+        )
+        chosen = self.add("Gather", [scales, ids], f"{name}_s")
+        column = self.add("Unsqueeze", [chosen, self.constant([-1])], f"{name}_c")
+        self.add("Mul", [wide, column], name)
+
+    def _look_up_columns(self, node: onnx.NodeProto) -> None:
+        """Read word vectors (beams, 1, width) from the same bytes that score the words."""
         table, scales = self._matrix(node.input[0], by_rows=True)
         name, ids = node.output[0], node.input[1]
         columns = self.add("Gather", [table, ids], f"{name}_q", axis=1)

@@ -1,6 +1,7 @@
 """Boards as JSON files: those that ship in boards/, and the user's own."""
 
 import json
+import math
 import os
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -92,15 +93,20 @@ def _checked(table: dict[str, Any]) -> dict[str, Any]:
         "title must be text": isinstance(table.get("title"), str),
         f"format must be {' or '.join(FORMATS)}": table.get("format") in FORMATS,
         f"precision must be {' or '.join(PRECISIONS)}": table.get("precision") in PRECISIONS,
-        f"threads must be 1 to {MAX_THREADS}": type(threads) is int and 0 < threads <= MAX_THREADS,
-        "memory_mb must be a whole number above 0": type(memory) is int and memory > 0,
+        f"threads must be a whole number from 1 to {MAX_THREADS}": _is_count(threads, MAX_THREADS),
+        "memory_mb must be a whole number above 0": _is_count(memory, math.inf),
         **{f"{name} must be a list of names": _is_names(value) for name, value in lists.items()},
     }
     for rule, kept in rules.items():
         if not kept:
             raise ValueError(rule)
-    return table | {name: tuple(value) for name, value in lists.items()}
+    # A stray or non-breaking space would silently keep a name from matching.
+    return table | {key: tuple(" ".join(n.split()) for n in lists[key]) for key in lists}
+
+
+def _is_count(value: object, largest: float) -> bool:
+    return type(value) is int and 0 < value <= largest
 
 
 def _is_names(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) and item for item in value)
+    return isinstance(value, list) and all(isinstance(item, str) and item.strip() for item in value)

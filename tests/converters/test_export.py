@@ -52,10 +52,10 @@ def trace_each_network_once():
 
 @pytest.fixture(scope="module")
 def unusual(tmp_path_factory):
-    """All that the built-in models are not: transcripts, two blocks, depthwise pooling."""
+    """Unlike the built-in models: transcripts, two blocks, large tables, depthwise pooling."""
     torch.manual_seed(0)
     shape = {"width": 128, "heads": 2, "hidden": 128, "feature_width": 32, "max_words": 6}
-    config = NetConfig(depths=(1, 1, 1, 2), transcripts=True, frames=3, **shape)
+    config = NetConfig(depths=(1, 1, 1, 2), transcripts=True, frames=3, positions=128, **shape)
     words = [*SPECIAL_TOKENS, "a", "person", "is", "talking", *(f"w{n}" for n in range(150))]
     backbone = Backbone(
         BackboneConfig(

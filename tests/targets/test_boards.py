@@ -12,7 +12,7 @@ ROCK = {
     "precision": "int8",
     "threads": 4,
     "memory_mb": 4096,
-    "device_tree": ["ROCK 5B"],
+    "device_tree": [" ROCK\N{NO-BREAK SPACE}5B"],
 }
 
 

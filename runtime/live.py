@@ -19,6 +19,7 @@ from edgecap.runtime.arrays import Array
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.pictures import Color, Frame, Resizer, check_array
 from edgecap.runtime.pipeline import Pipeline
+from edgecap.runtime.sampling import spread
 from edgecap.runtime.scenes import (
     ALIKE,
     HOLD_SECONDS,
@@ -99,7 +100,9 @@ class Narrator:
                 return
             self._last_slot, self._last_arrival = time // INTERVAL, now
             self.status.dropped += self._offer is not None
-            self._offer = np.array(picture, order="C") if borrowed else picture, time, now
+            if borrowed and isinstance(picture, np.ndarray):  # copy the rows that the resizer reads
+                picture = picture[spread(len(picture), 2 * self._resizer.size)]
+            self._offer = picture, time, now
             self._changed.notify_all()
 
     def discard(self) -> None:
@@ -263,7 +266,6 @@ class Stream(Live):
         narrator.report("live")
         super().__init__(narrator, narrator.close)
         self._color, self._began = color, monotonic()
-        self._rows = 2 * pipeline.spec.picture_size  # copying more would gain the model nothing
 
     def push(self, frame: Array, timestamp: float | None = None) -> None:
         """Offer a uint8 frame and return at once; the app may then reuse its buffer.
@@ -279,5 +281,4 @@ class Stream(Live):
             raise EdgecapError(f"timestamp must be a number of seconds, not {timestamp!r}")
         if self._narrator.stopping.is_set():
             raise EdgecapError(self._narrator.status.error or "this stream is closed")
-        step = max(1, len(frame) // self._rows)
-        self._narrator.offer(frame[step // 2 :: step], float(timestamp), borrowed=True)
+        self._narrator.offer(frame, float(timestamp), borrowed=True)

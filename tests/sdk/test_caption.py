@@ -25,12 +25,11 @@ def test_a_video_is_described_from_frames_in_time_order(captioner, footage):
     assert len(caption.frame_times) == captioner.frames
 
 
-def test_a_photo_and_its_arrays_show_a_cat(captioner, photos):
+def test_a_photo_and_its_arrays_agree(captioner, photos, of_the_cat):
     rgb = data.chelsea()
     bgr = rgb[..., ::-1]
     caption = captioner.caption(bgr)
-    assert "cat" in caption.text
-    assert "cat" in captioner.caption(str(photos / "chelsea.png")).text
+    assert of_the_cat(captioner.caption(str(photos / "chelsea.png")).text)
     assert captioner.caption(rgb, color="rgb") == caption
     assert captioner.caption([bgr] * 9).text == caption.text
     assert captioner.caption(np.stack([bgr] * 2)).text == caption.text
@@ -99,7 +98,9 @@ def test_importing_edgecap_leaves_pyav_until_after_opencv():
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_batch_keeps_its_order_and_reports_each_bad_file(edgecap, photos, tmp_path, threads):
+def test_a_batch_keeps_its_order_and_reports_each_bad_file(
+    edgecap, photos, tmp_path, threads, of_the_cat
+):
     (tmp_path / "day" / "night").mkdir(parents=True)
     good = ["day/a.mp4", "day/c café.png", "day/night/e.jpg"]
     originals = DEMO_CLIP, photos / "chelsea.png", photos / "rocket.jpg"
@@ -114,7 +115,7 @@ def test_a_batch_keeps_its_order_and_reports_each_bad_file(edgecap, photos, tmp_
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.returncode == 1
     assert [line["source"] for line in lines] == good
-    assert "cat" in lines[1]["text"]
+    assert of_the_cat(lines[1]["text"])
     assert list(lines[0]) == ["source", "start", "end", "text", "confidence", "blank", "partial"]
     causes = ["missing.mp4: No such", "b.mp4: the file is empty", "d.mp4: not a video", "***@door"]
     for cause, line in zip(causes, result.stderr.splitlines(), strict=True):

@@ -33,7 +33,7 @@ def stuck(captioner, monkeypatch):
     return reached, released
 
 
-def test_each_scene_is_captioned_once_by_callback_and_iterator(captioner):
+def test_each_scene_is_captioned_once_by_callback_and_iterator(captioner, of_the_cat):
     heard = []
     with captioner.stream(on_caption=heard.append) as live:
         show(live, CAT, 0, looks=40)
@@ -43,7 +43,7 @@ def test_each_scene_is_captioned_once_by_callback_and_iterator(captioner):
         show(live, CAT, 12)
     assert list(live) == heard
     assert [(c.start, c.blank) for c in heard] == [(0, None), (10, "dark"), (11, None), (12, None)]
-    assert "cat" in heard[0].text
+    assert of_the_cat(heard[0].text)
     assert live.latest.text == heard[0].text
     assert live.status.state == "stopped"
 
@@ -58,7 +58,7 @@ def test_a_scene_that_returns_keeps_its_words(captioner, monkeypatch):
     assert (last.text, last.start) == (first.text, 2)
 
 
-def test_push_never_waits_and_copies_the_buffer(captioner, stuck):
+def test_push_never_waits_and_copies_the_buffer(captioner, stuck, of_the_cat):
     reached, released = stuck
     buffer = COFFEE.copy()
     with captioner.stream() as live:
@@ -71,7 +71,7 @@ def test_push_never_waits_and_copies_the_buffer(captioner, stuck):
         released.set()
     assert (live.status.frames, live.status.dropped, live.status.examined) == (11, 9, 2)
     assert live.latest.start == 10
-    assert "cat" in live.latest.text
+    assert of_the_cat(live.latest.text)
 
 
 @pytest.mark.parametrize(

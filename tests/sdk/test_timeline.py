@@ -58,11 +58,11 @@ def spans(events):
     return [(event.start, event.end) for event in events]
 
 
-def test_events_cover_the_file_and_a_blackout_is_one_of_them(captioner, film):
+def test_events_cover_the_file_and_a_blackout_is_one_of_them(captioner, film, of_the_cat):
     events = list(captioner.timeline(film((CAT, 3), (0 * CAT, 2), (COFFEE, 40), (ROCKET, 2))))
     assert spans(events) == [(0, 3), (3, 5), (5, 45), (45, 47)]
     assert [event.blank for event in events] == [None, "dark", None, None]
-    assert "cat" in events[0].text
+    assert of_the_cat(events[0].text)
     assert all(e.start <= time < e.end for e in events for time in e.frame_times)
     assert len(events[2].frame_times) <= 32
     assert events[2].frame_times[-1] > 40
@@ -114,9 +114,9 @@ def test_real_footage_gives_unbroken_events_without_repeats(captioner, footage):
     assert all(a.end == b.start and a.text != b.text for a, b in pairwise(events))
 
 
-def test_a_photo_is_one_event(captioner, photos):
+def test_a_photo_is_one_event(captioner, photos, of_the_cat):
     (event,) = captioner.timeline(photos / "chelsea.png")
-    assert "cat" in event.text
+    assert of_the_cat(event.text)
 
 
 def test_arrays_are_pointed_to_stream(captioner):

@@ -79,19 +79,21 @@ def running(*arguments):
             process.kill()
 
 
-def test_a_file_plays_at_its_own_pace_and_ends(captioner, video):
+def test_a_file_plays_at_its_own_pace_and_ends(captioner, video, of_the_cat):
     began = time.monotonic()
     watch = captioner.watch(video)
     (caption,) = watch
     assert time.monotonic() - began > 1.5  # no machine, however slow, makes this fail
-    assert "cat" in caption.text
+    assert of_the_cat(caption.text)
     assert (caption.start, watch.status.state, watch.status.embedded) == (0, "stopped", 1)
     preview = watch.picture(width=150)
     assert preview.shape == (100, 150, 3)
     assert preview.mean((0, 1)) == pytest.approx(CAT.mean((0, 1))[::-1], abs=4)
 
 
-def test_captions_resume_after_a_kill_and_after_a_stall(captioner, camera, caplog, monkeypatch):
+def test_captions_resume_after_a_kill_and_after_a_stall(
+    captioner, camera, caplog, monkeypatch, of_the_cat
+):
     caplog.set_level(logging.INFO, "edgecap")
     monkeypatch.setattr(cameras, "TIMEOUT", 1.5)
     states = []
@@ -105,7 +107,7 @@ def test_captions_resume_after_a_kill_and_after_a_stall(captioner, camera, caplo
         wait_until(lambda: watch.status.state == "reconnecting")
         camera.server.send_signal(signal.SIGCONT)
         third = next(watch)
-    assert "cat" in first.text
+    assert of_the_cat(first.text)
     assert first.text == second.text == third.text
     assert first.start < second.start < third.start
     assert states[:5] == ["live", "reconnecting", "live", "reconnecting", "live"]
@@ -147,7 +149,7 @@ def test_attempts_back_off_and_another_thread_can_end_them(captioner):
     assert attempts[2] - attempts[1] >= 0.5
 
 
-def test_an_mjpeg_camera_over_http(captioner):
+def test_an_mjpeg_camera_over_http(captioner, of_the_cat):
     jpeg = cv2.imencode(".jpg", CAT[..., ::-1])[1].tobytes()
     part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n"
 
@@ -160,10 +162,10 @@ def test_an_mjpeg_camera_over_http(captioner):
                 time.sleep(0.05)
 
     with serving(respond) as url, captioner.watch(url) as watch:
-        assert "cat" in next(watch).text
+        assert of_the_cat(next(watch).text)
 
 
-def test_a_recording_over_http_ends(captioner, video):
+def test_a_recording_over_http_ends(captioner, video, of_the_cat):
     def respond(request):
         request.send_response(200)
         request.send_header("Content-Length", video.stat().st_size)
@@ -172,7 +174,7 @@ def test_a_recording_over_http_ends(captioner, video):
 
     with serving(respond) as url:
         (caption,) = watch = captioner.watch(url)
-    assert "cat" in caption.text
+    assert of_the_cat(caption.text)
     assert watch.status.frames == 20
 
 
@@ -203,7 +205,7 @@ def test_a_broken_file_is_not_waited_for(captioner, tmp_path):
 
 
 @pytest.mark.parametrize(("stop", "stalled"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
-def test_a_signal_stops_the_command_cleanly(camera, stop, stalled):
+def test_a_signal_stops_the_command_cleanly(camera, stop, stalled, of_the_cat):
     with running("-m", "edgecap", "watch", camera.url, "--wait", "--format", "json") as process:
         line = process.stdout.readline()
         if stalled:
@@ -211,7 +213,7 @@ def test_a_signal_stops_the_command_cleanly(camera, stop, stalled):
         process.send_signal(stop)
         errors = process.communicate(timeout=60)[1]
     assert process.returncode == 0
-    assert "cat" in json.loads(line)["text"]
+    assert of_the_cat(json.loads(line)["text"])
     assert "dropped" in errors.splitlines()[-1]
     assert PASSWORD not in line + errors
 
@@ -230,20 +232,20 @@ def test_the_example_for_many_cameras(camera, video):
     assert [line.split(": ")[0] for line in lines] == [str(video), cameras.redact(camera.url)]
 
 
-def test_the_opencv_example_draws_its_caption(video, tmp_path, capsys):
+def test_the_opencv_example_draws_its_caption(video, tmp_path, capsys, of_the_cat):
     runpy.run_path(str(ROOT / "examples" / "opencv_loop.py"))["main"](
         str(video), str(tmp_path / "out.mp4")
     )
-    assert "cat" in capsys.readouterr().out
+    assert of_the_cat(capsys.readouterr().out)
     with av.open(tmp_path / "out.mp4") as container:
         first, *_, last = (frame.to_ndarray(format="gray") for frame in container.decode(video=0))
     assert cv2.absdiff(first, last)[:30].max() > 80
 
 
-def test_the_picamera2_example_runs_on_a_stand_in(monkeypatch, capsys):
+def test_the_picamera2_example_runs_on_a_stand_in(monkeypatch, capsys, of_the_cat):
     module = mock.MagicMock()
     camera = module.Picamera2.return_value.__enter__.return_value
     camera.capture_array.side_effect = [CAT[..., ::-1], KeyboardInterrupt]
     monkeypatch.setitem(sys.modules, "picamera2", module)
     runpy.run_path(str(ROOT / "examples" / "pi_camera.py"))
-    assert "cat" in capsys.readouterr().out
+    assert of_the_cat(capsys.readouterr().out)

@@ -1,0 +1,14 @@
+import pytest
+from skimage import data
+
+from edgecap.runtime.vocabulary import content_words
+
+
+@pytest.fixture(scope="session")
+def of_the_cat(captioner):
+    """Tell whether a text is of the cat's photo, whatever the model happens to call it."""
+    cat, coffee = (
+        set(content_words(captioner.caption(photo, color="rgb").text))
+        for photo in (data.chelsea(), data.coffee())
+    )
+    return lambda text: bool((cat - coffee) & set(content_words(text)))

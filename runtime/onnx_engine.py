@@ -1,9 +1,11 @@
 """ONNX Runtime behind the engine interface."""
 
+import ctypes
 import hashlib
 import json
 import logging
 import os
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -40,6 +42,7 @@ class OnnxEngine:
                 )
             except Exception as error:  # ONNX Runtime's errors share no narrower base
                 raise unloadable(name, f"ONNX Runtime {onnxruntime.__version__}", error) from error
+            _return_freed_memory()
         check_inputs(
             bundle.spec, {i.name: i.shape for s in self._sessions.values() for i in s.get_inputs()}
         )
@@ -104,6 +107,12 @@ def choose_providers(bundle: Bundle, asked: str | None, board: Target) -> list[P
         for name in names
         if name in available and name != CPU
     ]
+
+
+def _return_freed_memory() -> None:
+    """Loading a graph copies its weights, and glibc would keep the freed copies: 13 MB or so."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _tensorrt_settings(bundle: Bundle) -> dict[str, Any]:

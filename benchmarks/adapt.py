@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 import time
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import click
@@ -17,9 +18,11 @@ import numpy as np
 from edgecap import Captioner
 from edgecap.adapt import Adaptation, AdaptOptions, adapt
 from edgecap.adapt.footage import read_picture
+from edgecap.adapt.ledger import open_ledger
 from edgecap.builtin import DEFAULT_MODEL
 from edgecap.runtime.sampling import spread
 from edgecap.runtime.vocabulary import split_words
+from edgecap.training.metrics import cider
 
 EDITS = 20
 EXAMPLES = 5
@@ -41,6 +44,17 @@ def latencies(models: list[str | Path], job: Path, made: Adaptation) -> list[flo
         captioners[column].caption(clips[row], color="rgb")
         seconds[row, column] = min(seconds[row, column], time.process_time() - began)
     return list(1000 * seconds.mean(axis=0))
+
+
+def with_hindsight(job: Path, made: Adaptation) -> float:
+    """Score each video's commonest label when the held-out labels may vote too."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    with open_ledger(job) as ledger:
+        for entry in ledger.entries():
+            counts[entry.moment.file][" ".join(split_words(entry.label or ""))] += 1
+    examples = made.judgement.examples
+    texts = [counts[example.entry.moment.file].most_common(1)[0][0] for example in examples]
+    return cider(texts, [example.labels for example in examples])
 
 
 def rename(manifest: Path, word: str, name: str) -> tuple[int, int]:
@@ -80,6 +94,7 @@ def main(
         f"| {scores['before']:.0f} | {scores['commonest']:.0f} | {scores['after']:.0f} "
         f"| {old:.1f} to {new:.1f} ms ({new / old - 1:+.0%}) |"
     )
+    print(f"\nWith hindsight, the commonest label scores {with_hindsight(job, made):.0f}.")
     print("\n| Teacher | Built-in | Adapted |\n|---|---|---|")
     for example in (examples[index] for index in spread(len(examples), EXAMPLES)):
         print(f"| {example.labels[0]} | {example.before} | {example.after} |")

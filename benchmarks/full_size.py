@@ -1,7 +1,7 @@
 """Export the paper's full-size student in both formats, and run it.
 
 Usage: python benchmarks/full_size.py
-Its weights are random, so this shows size, speed and numeric error, not quality. About a minute.
+Its weights are random, so this shows size, speed and numeric error, not quality. About 3 minutes.
 """
 
 import tempfile

@@ -14,6 +14,7 @@ from time import monotonic
 
 import av
 from av.container import InputContainer
+from av.video.stream import VideoStream
 
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
@@ -189,7 +190,7 @@ def _paced(container: InputContainer) -> Iterator[Shot]:
             yield Shot(frame, time)
 
 
-def _fresh(packets: Iterable[av.Packet]) -> Iterator[Shot]:
+def _fresh(packets: Iterable["av.Packet[VideoStream]"]) -> Iterator[Shot]:
     """Decode packets, but leap to a new keyframe when decoding has fallen behind the camera."""
     asked = pictured = monotonic()
     skipping, busy = False, 0.0
@@ -211,7 +212,7 @@ def _fresh(packets: Iterable[av.Packet]) -> Iterator[Shot]:
         busy += min(asked - now, _BACKLOG / 8)
 
 
-def _decode(packet: av.Packet) -> list[av.VideoFrame]:
+def _decode(packet: "av.Packet[VideoStream]") -> list[av.VideoFrame]:
     with suppress(av.InvalidDataError):  # a damaged packet, or one from before the first keyframe
         return [frame for frame in packet.decode() if isinstance(frame, av.VideoFrame)]
     return []

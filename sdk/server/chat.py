@@ -106,7 +106,7 @@ class Completion(BaseModel):
 
     def as_chunk(self) -> dict[str, Any]:
         """Return the whole reply as the only piece of a stream."""
-        chunk = self.model_dump() | {"object": "chat.completion.chunk"}
+        chunk: dict[str, Any] = self.model_dump() | {"object": "chat.completion.chunk"}
         for choice in chunk["choices"]:
             choice["delta"] = choice.pop("message")
         return chunk

@@ -42,5 +42,5 @@ $(BIN)/python:
 # torch goes in first, so that no other requirement pulls in a different build.
 .venv/dev-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e '.[dev]' --config-settings editable_mode=strict
+	$(BIN)/pip install -q -e '.[camera,convert,dev,litert,serve]' --config-settings editable_mode=strict
 	@touch $@

@@ -39,8 +39,10 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e . --config-settings editable_mode=strict
 	@touch $@
 
-# torch goes in first, so that no other requirement pulls in a different build.
+# torch goes in first, so that no other requirement pulls in a different build. litert-torch pins
+# its own requirements tightly, and pip searches for many minutes unless it meets those first.
 .venv/dev-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e '.[camera,convert,dev,litert,serve]' --config-settings editable_mode=strict
+	$(BIN)/pip install -q --upgrade pip
+	$(BIN)/pip install -q torch==2.13.0 'litert-torch>=0.10'
+	$(BIN)/pip install -q -e '.[dev]' --config-settings editable_mode=strict
 	@touch $@

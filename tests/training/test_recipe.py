@@ -1,4 +1,4 @@
-"""The built-in models' own modes, `backbone` and `reward`, on tiny networks and real photographs."""
+"""The `backbone` and `reward` modes, on tiny networks and real photographs."""
 
 import json
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from common import print_table
 
 from edgecap import Captioner
 from edgecap.builtin import model_names
@@ -34,9 +35,7 @@ EXAMPLES = 8
 
 def main(manifest: str, *models: str) -> None:
     samples = read_samples(DataSet(path=Path(manifest)))
-    print("| Model | Pictures | " + " | ".join(COLUMNS.values()) + " |")
-    print("|---" * (2 + len(COLUMNS)) + "|")
-    said = {}
+    said, rows = {}, []
     for model in models or model_names():
         captioner = Captioner(model)
         said[model] = bundle_captions(captioner.pipeline, samples)
@@ -48,15 +47,14 @@ def main(manifest: str, *models: str) -> None:
                 versions[name][sample] = captioner.caption(change(pictures), color="rgb").text
         for name, captions in versions.items():
             scores = evaluate(captions)
-            print(
-                f"| `{model}` | {name} | " + " | ".join(f"{scores[c]:.1f}" for c in COLUMNS) + " |"
-            )
+            rows.append([f"`{model}`", name, *(f"{scores[c]:.1f}" for c in COLUMNS)])
+    print_table(["Model", "Pictures", *COLUMNS.values()], rows)
 
-    print("\n| Clip | A person's caption | " + " | ".join(f"`{model}`" for model in said) + " |")
-    print("|---" * (2 + len(said)) + "|")
-    for sample in (samples[index] for index in spread(len(samples), EXAMPLES)):
-        cells = [sample.files[0].stem, sample.captions[0], *(c[sample] for c in said.values())]
-        print("| " + " | ".join(cells) + " |")
+    shown = [samples[index] for index in spread(len(samples), EXAMPLES)]
+    print_table(
+        ["Clip", "A person's caption", *(f"`{model}`" for model in said)],
+        [[s.files[0].stem, s.captions[0], *(c[s] for c in said.values())] for s in shown],
+    )
 
 
 if __name__ == "__main__":

@@ -73,9 +73,8 @@ class RewardTask(CaptionTask):
 
     def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
         net, each = self.net, self.settings.samples
-        memory = net.encode(token_batch(net, text_inputs(net.config, rows)), self.video(rows, rng))[
-            2
-        ]
+        text = token_batch(net, text_inputs(net.config, rows))
+        memory = net.encode(text, self.video(rows, rng))[2]
         tokens = sample_captions(net, memory, each, _TEMPERATURE)
         rewards = self._rewards(spell(net, tokens), [row for row in rows for _ in range(each)])
         rewards = rewards.view(len(rows), each).to(tokens.device)

@@ -41,8 +41,9 @@ class DataSet(Settings):
 
 
 class Schedule(Settings):
-    """How long and how fast to train: AdamW, with a linear warm-up and decay."""
+    """How long and how fast to train, with a linear warm-up and decay."""
 
+    optimizer: Literal["adamw", "soap"] = "adamw"
     epochs: PositiveInt = 10
     steps_per_epoch: PositiveInt | None = None  # by default, one pass over the data
     batch_size: PositiveInt = 64  # over all processes
@@ -117,7 +118,7 @@ class BackboneStage(Stage):
     sampled_frames: PositiveInt = 4
     stored_size: PositiveInt = 192  # pixels a side at which pictures are cached
     crop_size: PositiveInt = 128  # pixels a side at which crops are trained on
-    degraded: Share = 0.25  # share of crops made grey, dim, noisy or blocky
+    degraded: Share = 0.25  # share of crops damaged as cheap cameras damage them
     frozen_layers: NonNegativeInt = 0
     trunk_rate: PositiveFloat = 1.0  # the trunk's learning rate, as a share of the head's
     words: NonNegativeFloat = 0.1  # weight of predicting a photograph's caption words

@@ -24,6 +24,7 @@ from edgecap.training.config import Schedule
 from edgecap.training.data.mixture import Mixture, Row
 from edgecap.training.hardware import autocast, current_device, gather, rank_and_world
 from edgecap.training.progress import Progress
+from edgecap.training.soap import Soap
 
 logger = logging.getLogger(__name__)
 
@@ -114,17 +115,22 @@ def rate_share(step: int, total: int, warmup: float) -> float:
 
 
 def _optimizer(task: Task, schedule: Schedule) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
+    blocks = {m.weight: m.groups for m in task.modules() if isinstance(m, nn.Conv2d)}
+    members: dict[tuple[float, float, int], list[Tensor]] = {}
     for name, parameter in task.named_parameters():
         if parameter.requires_grad:
             decay = schedule.weight_decay if parameter.ndim > 1 else 0.0
             peak = schedule.learning_rate * task.rate_factor(name)
-            groups.setdefault((peak, decay), []).append(parameter)
-    return torch.optim.AdamW(
-        [{"params": p, "peak": peak, "weight_decay": decay} for (peak, decay), p in groups.items()],
-        betas=(0.9, 0.98),
-        fused=True,
-    )
+            # A depthwise layer's rows are too short to stand alone.
+            count = blocks.get(parameter, 1) % len(parameter) or 1
+            members.setdefault((peak, decay, count), []).append(parameter)
+    groups = [
+        {"params": parameters, "peak": peak, "weight_decay": decay, "blocks": count}
+        for (peak, decay, count), parameters in members.items()
+    ]
+    if schedule.optimizer == "soap":
+        return Soap(groups)
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 
 
 def _update(optimizer: torch.optim.Optimizer, losses: dict[str, Tensor], share: float) -> float:

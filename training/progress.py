@@ -92,13 +92,9 @@ class Progress:
         if progress.settings != settings:
             raise EdgecapError(f"{out} holds a run with other settings or data; choose another out")
         task.load_state_dict(groups.pop("task"))
-        # The fused optimiser walks raw memory, so its moments need their parameter's layout.
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         state = {
-            int(index): {
-                name: torch.empty_like(parameters[int(index)]).copy_(value) if value.ndim else value
-                for name, value in moments.items()
-            }
+            int(index): {name: _laid_out(v, parameters[int(index)]) for name, v in moments.items()}
             for index, moments in groups.items()
         }
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
@@ -115,3 +111,8 @@ class Progress:
             if points:
                 axes.legend()
         return figure
+
+
+def _laid_out(moment: torch.Tensor, parameter: torch.Tensor) -> torch.Tensor:
+    """The fused optimiser walks raw memory, so a moment needs its parameter's layout."""
+    return torch.empty_like(parameter).copy_(moment) if moment.shape == parameter.shape else moment

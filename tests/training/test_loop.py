@@ -50,10 +50,12 @@ def test_the_best_epoch_is_kept_rather_than_the_last(tiny, tmp_path):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "soap"])
 def test_a_killed_run_resumes_to_the_same_bytes_and_admits_no_rival(
-    tiny, tiny_teacher, world, tmp_path
+    tiny, tiny_teacher, world, tmp_path, optimizer
 ):
     settings = [
+        f"student.schedule.optimizer={optimizer}",
         f"distill.teacher={tiny_teacher}",
         "student.feature_noise=0.1",
         "student.schedule.epochs=3",

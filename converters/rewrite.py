@@ -5,10 +5,10 @@ import copy
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from edgecap.targets.catalogue import Format
 from edgecap.training.networks.backbone import Backbone
+from edgecap.training.networks.layers import fold_batch_norms
 from edgecap.training.networks.shufflenet import ChannelShuffle, ShuffleNet, ShuffleUnit
 from edgecap.training.networks.univl import CaptionNet
 
@@ -21,7 +21,7 @@ class FastBackbone(nn.Module):
     def __init__(self, backbone: Backbone, format: Format) -> None:
         super().__init__()
         backbone = copy.deepcopy(backbone).eval().requires_grad_(False)
-        _fold_batch_norms(backbone)
+        fold_batch_norms(backbone)
         layers = list(backbone.trunk)
         # The mean cannot join the scale in the weights: the padding would stop being average grey.
         self.register_buffer("mean", backbone.mean[:, None, None])
@@ -120,12 +120,3 @@ def _average_as_convolution(channels: int) -> nn.Conv2d:
 def _reorder(convolution: nn.Module, order: Tensor) -> None:
     for parameter in convolution.parameters():
         parameter.copy_(parameter[order])
-
-
-def _fold_batch_norms(module: nn.Module) -> None:
-    for name, child in module.named_children():
-        if isinstance(child, nn.Sequential) and isinstance(child[-1], nn.BatchNorm2d):
-            assert isinstance(child[0], nn.Conv2d)
-            setattr(module, name, fuse_conv_bn_eval(child[0], child[-1]))
-        else:
-            _fold_batch_norms(child)

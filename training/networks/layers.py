@@ -1,6 +1,7 @@
 """The convolution block that the backbones share."""
 
 from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 def conv_bn(
@@ -11,3 +12,13 @@ def conv_bn(
     norm = nn.BatchNorm2d(outputs)
     nn.init.constant_(norm.weight, gain)
     return nn.Sequential(convolution, norm)
+
+
+def fold_batch_norms(module: nn.Module) -> None:
+    """Replace each `conv_bn` in a network that is in eval mode with one convolution."""
+    for name, child in module.named_children():
+        if isinstance(child, nn.Sequential) and isinstance(child[-1], nn.BatchNorm2d):
+            assert isinstance(child[0], nn.Conv2d)
+            setattr(module, name, fuse_conv_bn_eval(child[0], child[-1]))
+        else:
+            fold_batch_norms(child)

@@ -25,6 +25,7 @@ from edgecap.training.hardware import autocast, channels_last, current_device
 from edgecap.training.loop import Task
 from edgecap.training.losses import embedding_loss
 from edgecap.training.networks.backbone import Backbone
+from edgecap.training.networks.layers import fold_batch_norms
 from edgecap.training.networks.mobilenet import MobileNetV3
 
 _PREDICTED_WORDS = 2000
@@ -62,6 +63,7 @@ class BackboneTask(Task):
         self.words, word_count = _word_targets(train.samples())
         self.word_head = nn.Linear(stage.net.feature_width, max(1, word_count))
         if guide := self.guide.backbone:
+            fold_batch_norms(guide)
             channels_last(guide).to(current_device())
             self.map_head = nn.Conv2d(self.backbone.trunk.channels, guide.trunk.channels, 1)
 

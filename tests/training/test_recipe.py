@@ -111,3 +111,10 @@ def test_augmentation_gives_grey_and_dim_pictures_of_the_right_size():
     assert pictures.shape == (40, 64, 64, 3) and pictures.dtype == np.uint8
     red, _, blue = pictures.mean(axis=(1, 2)).T
     assert (abs(red - blue) < 2).any() and (red - blue > 200).any() and (red < 50).any()
+
+
+def test_a_stamp_lands_in_the_margins_and_leaves_the_original_alone():
+    rng, black = np.random.default_rng(0), np.zeros((64, 64, 3), np.uint8)
+    rows = np.stack([degrade(black, rng) for _ in range(60)]).max(axis=(0, 2, 3))
+    assert min(rows[:8].max(), rows[-8:].max()) > 180 > rows[16:-16].max()
+    assert not black.any()

@@ -4,9 +4,11 @@ import io
 import math
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from edgecap.runtime.arrays import Pixels
+
+_FONT = ImageFont.load_default()
 
 
 def random_crop(picture: Pixels, size: int, rng: np.random.Generator) -> Pixels:
@@ -21,11 +23,17 @@ def random_crop(picture: Pixels, size: int, rng: np.random.Generator) -> Pixels:
 
 
 def degrade(picture: Pixels, rng: np.random.Generator) -> Pixels:
-    """Return the picture as a camera might see it at night: grey, dim, noisy or blocky."""
-    grey, dim, noisy, blocky = rng.random(4) < (0.5, 0.5, 0.3, 0.3)
+    """Return the picture as a camera might give it: grey, dim, hazy, noisy, blocky or stamped."""
+    grey, dim, hazy, noisy, blocky, stamped = rng.random(6) < (0.45, 0.45, 0.25, 0.25, 0.25, 0.3)
+    image = Image.fromarray(picture)
     if grey:
-        picture = np.asarray(Image.fromarray(picture).convert("L").convert("RGB"))
-    values = picture.astype(np.float32)
+        image = image.convert("L").convert("RGB")
+    if hazy:
+        image = image.filter(ImageFilter.BoxBlur(rng.uniform(0, 0.8)))
+        image = Image.blend(image, Image.new("RGB", image.size, "grey"), rng.uniform(0.1, 0.5))
+    if stamped:
+        _stamp(image, rng)
+    values = np.asarray(image, np.float32)
     if dim:
         values *= rng.uniform(0.15, 0.7)
     if noisy:
@@ -36,3 +44,13 @@ def degrade(picture: Pixels, rng: np.random.Generator) -> Pixels:
         Image.fromarray(picture).save(jpeg, "JPEG", quality=int(rng.integers(15, 60)))
         picture = np.asarray(Image.open(jpeg))
     return picture
+
+
+def _stamp(image: Image.Image, rng: np.random.Generator) -> None:
+    """Print a clock at the top or the bottom. In captioned data, such print means a video game."""
+    letters = Image.new("L", (110, 12))
+    text = "{:02}-{:02}-20{:02} {:02}:{:02}:{:02}".format(*rng.integers(32, size=6))
+    ImageDraw.Draw(letters).text((0, 0), text, 255, _FONT, stroke_width=rng.uniform(0, 0.4))
+    width, height = (math.ceil(image.width * rng.uniform(*r)) for r in ((0.3, 0.7), (0.05, 0.1)))
+    corner = int(rng.integers(image.width - width)), int(rng.choice([1, image.height - height - 1]))
+    image.paste("white", corner, letters.resize((width, height), Image.Resampling.BILINEAR))

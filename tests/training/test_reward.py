@@ -15,7 +15,7 @@ from edgecap.training.findable import ClipIndex, findable
 from edgecap.training.metrics import cider
 from edgecap.training.networks.univl import CaptionNet, NetConfig
 from edgecap.training.rollout import sample_captions
-from edgecap.training.tasks.reward import Judge
+from edgecap.training.tasks.reward import Judge, is_ungrammatical
 
 sentences = st.lists(
     st.sampled_from(["a", "cat", "dog", "on", "mat", "runs"]), min_size=1, max_size=9
@@ -47,6 +47,21 @@ def test_specific_finished_captions_earn_the_most():
     captions = ["a man holds thing0", "a man holds", "a man holds a"]
     specific, generic, dangling = Judge(samples, 0.5).rewards(captions, [samples[0]] * 3)
     assert specific > generic > dangling
+
+
+@pytest.mark.parametrize(
+    ("caption", "broken"),
+    [
+        ("there is a man is talking", True),
+        ("there are two dogs are running", True),
+        ("a man is talking to", True),
+        ("there is a man talking", False),
+        ("there is a man who is talking", False),
+        ("there is a car and it is red", False),
+    ],
+)
+def test_bad_grammar_is_told_from_good(caption, broken):
+    assert is_ungrammatical(caption) == broken
 
 
 def test_a_guess_costs_more_than_a_needless_article():

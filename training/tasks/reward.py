@@ -4,6 +4,7 @@ Cross-entropy makes beam search favour the safest sentence. Rewarding CIDEr and 
 together moves the model towards captions that are right and specific, at no cost on the device.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -26,8 +27,14 @@ from edgecap.training.tasks.caption import CaptionTask
 
 _RIVALS = 1000
 _TEMPERATURE = 0.6  # explore near what beam search would say, not in the tail
-_DANGLING_COST = 0.3  # CIDEr pays for "a man is talking to a"; readers do not
+_GRAMMAR_COST = 0.5  # CIDEr pays for "a man is talking to a"; readers do not
+_TWO_VERBS = re.compile(r"^there (is|are) (?!.*\b(who|that|and)\b).* (is|are) ")  # MSR-VTT's habit
 _GUESS_COST = 0.06  # for each content word that no reference has; findable pays for guessing
+
+
+def is_ungrammatical(caption: str) -> bool:
+    """Return whether a caption is unfinished, or is of the form "there is a man is talking"."""
+    return caption.split()[-1] in FUNCTION_WORDS or bool(_TWO_VERBS.match(caption))
 
 
 class Judge:
@@ -42,14 +49,14 @@ class Judge:
         self._findable_weight = findable_weight
 
     def rewards(self, captions: Sequence[str], samples: Sequence[Sample]) -> Array:
-        """Return CIDEr, plus a smooth form of findable, less costs for guesses and loose ends."""
+        """Return CIDEr, plus a smooth form of findable, less costs for guesses and bad grammar."""
         clips = [self._clips[sample] for sample in samples]
         consensus = np.array(list(map(self._consensus.score, captions, clips)))
         found = 1 / (1 + (self._index.rank_shares(captions, clips) / TOP_SHARE) ** 2)
-        dangling = np.array([caption.split()[-1] in FUNCTION_WORDS for caption in captions])
+        broken = np.array([is_ungrammatical(caption) for caption in captions])
         said = zip(captions, clips, strict=True)
         guesses = np.array([len({*content_words(text)} - self._words[clip]) for text, clip in said])
-        costs = _DANGLING_COST * dangling + _GUESS_COST * guesses
+        costs = _GRAMMAR_COST * broken + _GUESS_COST * guesses
         rewards: Array = consensus + self._findable_weight * found - costs
         return rewards
 

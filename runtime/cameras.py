@@ -19,7 +19,7 @@ from av.video.stream import VideoStream
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.formats import PARTIAL_WARNING
-from edgecap.runtime.live import Picture
+from edgecap.runtime.narrator import Picture
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.scenes import INTERVAL
 from edgecap.runtime.timing import StageTimer

@@ -76,7 +76,7 @@ class Resizer:
         view = array[:, :: -(-array.shape[1] // (_MAX_SHRINK * self.size))]
         if len(view) > _TALL * self.size:
             # FFmpeg's time goes by the rows it is given. Two are averaged for each of the result.
-            rows = (2 * np.arange(2 * self.size) + 1) * len(view) // (4 * self.size)
+            rows = self._rows(len(view))
             upper, lower = view[rows[::2]], view[rows[1::2]]
             upper >>= 1
             upper += lower
@@ -88,6 +88,13 @@ class Resizer:
         padded[:] = view
         frame = av.VideoFrame.from_numpy_buffer(padded, _PIXEL_FORMATS[color, channels])
         return np.array(self._squash(frame, "rgb24"), np.uint8, order="C")
+
+    def keep(self, array: Array) -> Array:
+        """Return a copy of only those rows that `from_array` reads."""
+        return array[self._rows(len(array))] if len(array) > 2 * self.size else array.copy()
+
+    def _rows(self, height: int) -> Array:
+        return (2 * np.arange(2 * self.size) + 1) * height // (4 * self.size)
 
     def _squash(self, frame: av.VideoFrame, pixel_format: str) -> Array:
         # An interlaced frame weaves two moments together; one field is kept.

@@ -14,7 +14,8 @@ from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Pixels
 from edgecap.runtime.cameras import PasswordError, SetupError, Shots, find_camera
-from edgecap.runtime.live import Live, Narrator, OnCaption, OnState, Picture
+from edgecap.runtime.live import Live
+from edgecap.runtime.narrator import Narrator, OnCaption, OnState, Picture
 from edgecap.runtime.pipeline import Pipeline
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts; each doubles the last

@@ -19,8 +19,9 @@ from edgecap.targets.catalogue import MAX_THREADS
 # Whatever needs PyAV is imported where it is used: `cv2.imshow` hangs if PyAV was imported before
 # cv2, and `import edgecap` may well come first.
 if TYPE_CHECKING:
-    from edgecap.runtime.live import State, Stream
+    from edgecap.runtime.live import Stream
     from edgecap.runtime.media import Upload
+    from edgecap.runtime.narrator import State
     from edgecap.runtime.pictures import Color
     from edgecap.runtime.watch import Watch
 

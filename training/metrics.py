@@ -21,7 +21,7 @@ References = Sequence[Sequence[str]]
 def score_captions(captions: Sequence[str], references: References) -> dict[str, float]:
     """Return every score that needs no Java, and the percentage of distinct captions."""
     truth, given = _tokenised(captions, references)
-    per_clip = cider_scores(captions, references) / 100
+    per_clip = Cider().compute_score(truth, given)[1]
     bleu = Bleu(4).compute_score(truth, given, verbose=0)[0]
     shares = {
         "cider": per_clip.mean(),

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from common import print_table
 
 from edgecap import Captioner
 from edgecap.adapt import Adaptation, AdaptOptions, adapt
@@ -87,32 +88,32 @@ def main(
         raise click.ClickException(made.judgement.summary)
     old, new = latencies([student, made.bundle], job, made)
     print(f"{made.judgement.summary}\nThis run took {wall:.0f} s, and {cpu:.0f} s of CPU time.\n")
-    print("| Footage | Labels | Held out | Built-in | Commonest label | Adapted | Latency |")
-    print("|---|---|---|---|---|---|---|")
-    print(
-        f"| {footage.name} | {len(made.labels.read_bytes().splitlines())} | {len(examples)} "
-        f"| {scores['before']:.0f} | {scores['commonest']:.0f} | {scores['after']:.0f} "
-        f"| {old:.1f} to {new:.1f} ms ({new / old - 1:+.0%}) |"
+    labelled = len(made.labels.read_bytes().splitlines())
+    figures = (f"{scores[name]:.0f}" for name in ("before", "commonest", "after"))
+    latency = f"{old:.1f} to {new:.1f} ms ({new / old - 1:+.0%})"
+    print_table(
+        ["Footage", "Labels", "Held out", "Built-in", "Commonest label", "Adapted", "Latency"],
+        [[footage.name, labelled, len(examples), *figures, latency]],
     )
-    print(f"\nWith hindsight, the commonest label scores {with_hindsight(job, made):.0f}.")
-    print("\n| Teacher | Built-in | Adapted |\n|---|---|---|")
-    for example in (examples[index] for index in spread(len(examples), EXAMPLES)):
-        print(f"| {example.labels[0]} | {example.before} | {example.after} |")
+    print(f"With hindsight, the commonest label scores {with_hindsight(job, made):.0f}.\n")
+    chosen = (examples[index] for index in spread(len(examples), EXAMPLES))
+    print_table(
+        ["Teacher", "Built-in", "Adapted"], [(e.labels[0], e.before, e.after) for e in chosen]
+    )
 
     if renames:
         with tempfile.TemporaryDirectory() as folder:
             copy = shutil.copytree(job, Path(folder, "job"), ignore=shutil.ignore_patterns("runs"))
             edits = [rename(copy / "labels.jsonl", word, name) for word, name in renames]
             examples = adapt(footage, copy, options).judgement.examples
-        print("\n| Edit | Labels edited | Said where the teacher has the old word | Elsewhere |")
-        print("|---|---|---|---|")
+        rows = []
         for (word, name), (edited, using) in zip(renames, edits, strict=True):
             shown = np.array([word in split_words(example.labels[0]) for example in examples])
             said = np.array([name.lower() in split_words(example.after) for example in examples])
-            print(
-                f"| {word} to {name} | {edited} of {using} | {said[shown].sum()} of {shown.sum()} "
-                f"| {said[~shown].sum()} of {(~shown).sum()} |"
-            )
+            counts = (f"{said[where].sum()} of {where.sum()}" for where in (shown, ~shown))
+            rows.append([f"{word} to {name}", f"{edited} of {using}", *counts])
+        header = "Edit", "Labels edited", "Said where the teacher has the old word", "Elsewhere"
+        print_table(header, rows)
 
 
 if __name__ == "__main__":

@@ -73,8 +73,13 @@ def run_process(*command: object) -> Cost:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table and a blank line."""
     for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |")
+        print_row(*row)
     print(flush=True)
+
+
+def print_row(*cells: object) -> None:
+    """Print one row of a Markdown table."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 def print_conditions(threads: int, clock: str, *libraries: str) -> None:

@@ -1,7 +1,7 @@
 """Time file reading beside OpenCV, or with --quality measure what its short cuts cost in CIDEr.
 
 Timing needs ffmpeg on the PATH. It takes about 40 seconds, and 20 more to make its files the
-first time. --quality takes about 30 seconds for 300 small clips.
+first time. --quality takes about two minutes for 300 small clips.
 """
 
 import shlex
@@ -28,6 +28,8 @@ from edgecap.runtime.video import FrameReader, sample_clip
 
 H264 = "-c:v libx264 -preset veryfast -sc_threshold 0"
 RESAMPLES = 2000
+# Shares cut from each clip's start. Any change of frames moves CIDEr by about 1, hence 8 tries.
+TRIMS = np.linspace(0, 0.21, 8)
 
 # Description: file name, and ffmpeg's arguments for the part that is looped (times) to make it.
 Recipe = tuple[str, str, int]
@@ -143,22 +145,28 @@ def quality(captioner: Captioner, manifest: Path) -> None:
     pipeline, resizer = captioner.pipeline, Resizer(captioner.pipeline.spec.picture_size)
     references = [sample.captions for sample in samples]
 
-    def score(exact: bool) -> tuple[Array, float]:
+    lengths = [sample_clip(s.files[0], 1, resizer, StageTimer()).end for s in samples]
+
+    def score(exact: bool, trim: float) -> tuple[Array, float]:
         """Return each clip's CIDEr, and the mean CPU milliseconds spent on reading one."""
         texts, reading = [], 0.0
-        for sample in samples:
+        for sample, length in zip(samples, lengths, strict=True):
+            start, end = sample.span or (0, length)
+            span = start + trim * (end - start), end
             timer, began = StageTimer(), time.process_time()
-            path, count = sample.files[0], captioner.frames
-            clip = sample_clip(path, count, resizer, timer, sample.span, exact=exact)
+            clip = sample_clip(sample.files[0], captioner.frames, resizer, timer, span, exact=exact)
             reading += time.process_time() - began
             features = pipeline.embed((frame.pixels for frame in clip.frames), timer)
             texts.append(pipeline.describe(features, timer).text)
         return cider_scores(texts, references), 1000 * reading / len(samples)
 
-    results = {"Exact frames": score(True), "Default": score(False)}
+    def mean_score(exact: bool) -> tuple[Array, float]:
+        scores, readings = zip(*(score(exact, trim) for trim in TRIMS), strict=True)
+        return np.mean(scores, axis=0), float(np.mean(readings))
+
     # Small clips are read exactly by default, so they would not put the short cuts to the test.
     with patch.object(choosing, "CHEAP_PIXELS", 0):
-        results["Frames chosen as for a large clip"] = score(False)
+        results = {"Exact frames": mean_score(True), "As for a large clip": mean_score(False)}
     rows = []
     for name, (scores, reading) in results.items():
         change = scores - results["Exact frames"][0]

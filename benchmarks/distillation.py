@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from common import print_table
 
 from edgecap.runtime.files import staged
 from edgecap.training.checkpoint import load_checkpoint
@@ -86,15 +87,15 @@ def measure(mode: Mode, settings: Sequence[str]) -> Scores:
 
 def show(title: str, rows: dict[str, list[Scores]]) -> None:
     """Print a Markdown table. Several seeds give their mean and standard deviation."""
-    print(f"\n| {title} | Parameters | Words | {' | '.join(COLUMNS.values())} |")
-    print("|---" * (len(COLUMNS) + 3) + "|")
+    table = []
     for name, runs in rows.items():
         cells = [name, f"{runs[0]['parameters'] / 1e6:.2f} M", f"{runs[0]['words']:,}"]
         for key in COLUMNS:
             values = [scores[key] for scores in runs if key in scores]
             spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
             cells.append(f"{statistics.mean(values):.1f}{spread}" if values else "-")
-        print(f"| {' | '.join(cells)} |", flush=True)
+        table.append(cells)
+    print_table([title, "Parameters", "Words", *COLUMNS.values()], table)
 
 
 if __name__ == "__main__":

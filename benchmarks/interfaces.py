@@ -1,4 +1,4 @@
-"""Time caption, timeline, push and folders, from Python and from the command line.
+"""Time caption, timeline, push, folders, features and export, from Python and as commands.
 
 The videos are a street scene scaled to each size: H.264 at 25 fps, without B-frames and with a
 key frame every 2 s, as cameras record. Needs ffmpeg on the PATH and 2 GB of disk.
@@ -6,6 +6,7 @@ key frame every 2 s, as cameras record. Needs ffmpeg on the PATH and 2 GB of dis
 
 import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,7 +26,9 @@ from common import (
 )
 
 from edgecap import Captioner
+from edgecap.builtin import DEFAULT_MODEL, model_names
 from edgecap.runtime.files import staged
+from edgecap.targets.catalogue import FORMATS
 
 SIZES = {  # width, height, kilobits a second
     "240p": (426, 240, 300),
@@ -133,13 +136,33 @@ class Bench:
                 time.sleep(1 / 30)
         return f"{python:.1f}", f"{np.median(pushes):.2f}", f"{max(pushes):.2f}"
 
+    def features(self, folder: Path) -> Sequence[str]:
+        """Time the features that training makes of each file, and finding them in the cache."""
+        import torch
+
+        from edgecap.training.checkpoint import load_checkpoint
+        from edgecap.training.data.features import load_features
+        from edgecap.training.data.samples import Sample
+
+        torch.set_num_threads(self._threads)
+        model, samples = load_checkpoint(DEFAULT_MODEL), [Sample((f,)) for f in folder.iterdir()]
+        with tempfile.TemporaryDirectory() as cache:
+            work = partial(load_features, samples, model, model.spec().frames, Path(cache))
+            return [f"{self.call(work) / FOLDER_FILES:.1f}" for _ in ("made", "cached")]
+
+    def export(self, model: str, form: str) -> Sequence[str]:
+        with tempfile.TemporaryDirectory() as out:
+            cost = run_process(*EDGECAP, "export", model, "--format", form, "--out", out)
+        return f"{cost.milliseconds(self._clock) / 1000:.0f}", f"{cost.peak_mb:,.0f}"
+
 
 @click.command(help=__doc__)
 @click.option("--threads", default=1, show_default=True)
 @click.option("--long", is_flag=True, help="Add timelines of 10 minutes and of an hour.")
+@click.option("--workstation", is_flag=True, help="Add feature extraction and export.")
 @clock_option
 @work_option
-def main(threads: int, long: bool, clock: str, work: Path) -> None:
+def main(threads: int, long: bool, workstation: bool, clock: str, work: Path) -> None:
     media, bench = Media(work / "media"), Bench(threads, clock)
     print_conditions(threads, clock, "onnxruntime", "av")
     print_table(
@@ -169,6 +192,15 @@ def main(threads: int, long: bool, clock: str, work: Path) -> None:
             for name, file in files.items()
         ],
     )
+    if workstation:
+        print_table(
+            ["Features for training", "Made, ms a file", "Cached, ms a file"],
+            [(name, *bench.features(media.folder_of(file))) for name, file in files.items()],
+        )
+        print_table(
+            ["`export` at int8", "Command, s", "Command's peak, MB"],
+            [(f"`{m}`, {f}", *bench.export(m, f)) for m in model_names() for f in FORMATS],
+        )
 
 
 if __name__ == "__main__":

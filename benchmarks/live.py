@@ -19,6 +19,7 @@ import av
 import click
 import numpy as np
 import psutil
+from common import print_row
 from rtsp import RtspCamera
 
 from edgecap import Captioner
@@ -122,7 +123,7 @@ def cost(name: str, camera: RtspCamera, model: str) -> None:
         time.sleep(COST_SECONDS)
         after = [sum(viewer.process.cpu_times()[:2]) for viewer in (decode, watch)]
     alone, both = (100 * (b - a) / COST_SECONDS for a, b in zip(before, after, strict=True))
-    row(
+    print_row(
         f"Share of a core added to decoding, {name}",
         f"{both - alone:.1f}% ({both:.1f}% against {alone:.1f}%)",
         "10%",
@@ -148,14 +149,14 @@ def soak(camera: RtspCamera, viewers: dict[str, Viewer], minutes: float) -> None
             for change in changes
         ]
         last_minute = delays[-60 // SCENE_SECONDS :]
-        row(
+        print_row(
             f"New scene to caption, {name}: median, worst, worst in the last minute",
             f"{statistics.median(delays):.2f}, {max(delays):.2f}, {max(last_minute):.2f} s"
             f" ({sum(delay > 1.5 for delay in delays)} of {len(delays)} scenes late)",
             "1.5 s",
         )
         sizes = viewer.megabytes
-        row(
+        print_row(
             f"Memory, {name}: after a tenth of {minutes:g} minutes, at the end, peak",
             f"{sizes[len(sizes) // 10]:.0f}, {sizes[-1]:.0f}, {max(sizes):.0f} MB",
             "flat, 200 MB",
@@ -169,19 +170,15 @@ def recover(name: str, viewer: Viewer, down: Callable[[], None], up: Callable[[]
     back = time.monotonic()
     up()
     resumed = f"{viewer.pipe.recv()[1] - back:.1f} s" if viewer.pipe.poll(60) else "never"
-    row(f"Server's return to the next caption, {name} for {OUTAGE} s", resumed, "10 s")
-
-
-def row(*cells: str) -> None:
-    click.echo(f"| {' | '.join(cells)} |")
+    print_row(f"Server's return to the next caption, {name} for {OUTAGE} s", resumed, "10 s")
 
 
 @click.command(help=__doc__)
 @click.option("--model", default=DEFAULT_MODEL, show_default=True)
 @click.option("--minutes", default=20.0, show_default=True, help="The length of the long run.")
 def main(model: str, minutes: float) -> None:
-    row("Measure", "Result", "Target")
-    row("---", "---", "---")
+    print_row("Measure", "Result", "Target")
+    print_row("---", "---", "---")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with RtspCamera(render(folder / "still.mp4", PHOTOS[:1], 0), folder) as camera:

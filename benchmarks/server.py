@@ -3,20 +3,20 @@
 Usage: python benchmarks/server.py [--seconds 60]
 """
 
-import argparse
 import base64
 import http.client
 import io
 import json
 import statistics
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import av
+import click
 import psutil
+from common import EDGECAP, print_table
 
 from edgecap import Captioner
 from edgecap.builtin import DEMO_CLIP
@@ -82,9 +82,7 @@ def workloads():
 
 
 def overhead(connect, work, server: psutil.Process, rounds: int) -> list[tuple[str, bytes, str]]:
-    print("| Request | Size | Library call | Over HTTP | Added | Added CPU time |")
-    print("|---|---|---|---|---|---|")
-    answers = []
+    rows, answers = [], []
     for name, path, body, direct in work:
         pairs = []
         with closing(connect()) as connection:
@@ -100,8 +98,9 @@ def overhead(connect, work, server: psutil.Process, rounds: int) -> list[tuple[s
         added_cpu += sum(server.cpu_times()[:2])  # the server's time less the library calls'
         cells = [f"{statistics.median(column):.1f} ms" for column in zip(*pairs, strict=True)]
         cells.append(f"{added_cpu / rounds * 1000:.1f} ms")
-        print(f"| {name} | {len(body) / 1000:.0f} kB | {' | '.join(cells)} |")
+        rows.append([name, f"{len(body) / 1000:.0f} kB", *cells])
         answers.append((path, body, caption.text))
+    print_table(["Request", "Size", "Library call", "Over HTTP", "Added", "Added CPU time"], rows)
     return answers
 
 
@@ -128,21 +127,21 @@ def load(connect, answers, server: psutil.Process, seconds: float) -> None:
         results = [result for results in clients for result in results]
     quarter = len(memory) // 4
     peaks = ", ".join(f"{max(memory[q * quarter : (q + 1) * quarter]):.0f}" for q in range(4))
-    print(f"\n| {CLIENTS} clients for {seconds:g} s | |\n|---|---|")
-    print(f"| Requests | {len(results)} |\n| Lost, refused or wrong | {results.count(False)} |")
-    print(
-        f"| `/v1/models`, median and worst | {statistics.median(waits):.1f}, {max(waits):.0f} ms |"
-    )
-    print(f"| Peak memory in each quarter | {peaks} MB |")
+    rows = [
+        ("Requests", len(results)),
+        ("Lost, refused or wrong", results.count(False)),
+        ("`/v1/models`, median and worst", f"{statistics.median(waits):.1f}, {max(waits):.0f} ms"),
+        ("Peak memory in each quarter", f"{peaks} MB"),
+    ]
+    print_table([f"{CLIENTS} clients for {seconds:g} s", "Result"], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="length of the load test")
-    parser.add_argument("--rounds", type=int, default=40, help="pairs timed for each request")
-    options = parser.parse_args()
-    command = [sys.executable, "-m", "edgecap", "serve", "--port", "0", "--threads", "1"]
-    with subprocess.Popen([*command, "--token", ""], stderr=subprocess.PIPE, text=True) as server:
+@click.command(help=__doc__)
+@click.option("--seconds", default=60.0, show_default=True, help="The length of the load test.")
+@click.option("--rounds", default=40, show_default=True, help="Pairs timed for each request.")
+def main(seconds: float, rounds: int) -> None:
+    command = [*EDGECAP, "serve", "--port", "0", "--threads", "1", "--token", ""]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             address = next(line for line in server.stderr if "http://" in line).split("//")[1]
 
@@ -150,8 +149,7 @@ def main() -> None:
                 return http.client.HTTPConnection(address.strip(), timeout=60)
 
             process = psutil.Process(server.pid)
-            answers = overhead(connect, workloads(), process, options.rounds)
-            load(connect, answers, process, options.seconds)
+            load(connect, overhead(connect, workloads(), process, rounds), process, seconds)
         finally:
             server.terminate()
 

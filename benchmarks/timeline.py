@@ -15,6 +15,7 @@ import av
 import click
 import numpy as np
 import psutil
+from common import print_table
 
 from edgecap import Captioner
 from edgecap.builtin import DEFAULT_MODEL, DEMO_CLIP
@@ -95,18 +96,23 @@ def main(manifest: Path, model: str, videos: int) -> None:
         (short_seconds, short_size), (long_seconds, long_size) = np.min(runs, axis=0)
     blank = sum(captioner.caption(clip).blank is not None for clip in clips)
 
-    click.echo(f"""\
-| Measure | Result | Target |
-| --- | --- | --- |
-| Joins found within {TOLERANCE:g} s, in {len(found)} videos of {CLIPS} clips \
-| {np.mean(found):.1%} (worst video {np.mean(found, axis=1).min():.1%}) | 90% |
-| The same for moments taken at random | {np.mean(chance):.1%} | |
-| Events a clip; many clips have cuts of their own | {events / len(clips):.1f} | |
-| Events in a still scene of {still[-1].end / 60:.0f} minutes | {len(still)} | 1 |
-| Processor time for a video ten times as long \
-| {long_seconds / short_seconds:.1f}x ({long_seconds:.1f} s against {short_seconds:.2f} s) | 11x |
-| Memory for it | {long_size:.0f} MB against {short_size:.0f} MB | the same |
-| Clips called blank | {blank} of {len(clips)} | |""")
+    joined = f"Joins found within {TOLERANCE:g} s, in {len(found)} videos of {CLIPS} clips"
+    worst = np.mean(found, axis=1).min()
+    seconds = f"{long_seconds:.1f} s against {short_seconds:.2f} s"
+    rows = [
+        (joined, f"{np.mean(found):.1%} (worst video {worst:.1%})", "90%"),
+        ("The same for moments taken at random", f"{np.mean(chance):.1%}", ""),
+        ("Events a clip; many clips have cuts of their own", f"{events / len(clips):.1f}", ""),
+        (f"Events in a still scene of {still[-1].end / 60:.0f} minutes", len(still), 1),
+        (
+            "Processor time for a video ten times as long",
+            f"{long_seconds / short_seconds:.1f}x ({seconds})",
+            "11x",
+        ),
+        ("Memory for it", f"{long_size:.0f} MB against {short_size:.0f} MB", "the same"),
+        ("Clips called blank", f"{blank} of {len(clips)}", ""),
+    ]
+    print_table(["Measure", "Result", "Target"], rows)
 
 
 if __name__ == "__main__":

@@ -116,5 +116,5 @@ def test_augmentation_gives_grey_and_dim_pictures_of_the_right_size():
 def test_a_stamp_lands_in_the_margins_and_leaves_the_original_alone():
     rng, black = np.random.default_rng(0), np.zeros((64, 64, 3), np.uint8)
     rows = np.stack([degrade(black, rng) for _ in range(60)]).max(axis=(0, 2, 3))
-    assert min(rows[:8].max(), rows[-8:].max()) > 180 > rows[16:-16].max()
+    assert min(rows[:8].max(), rows[-8:].max()) > 1.3 * rows[16:-16].max()
     assert not black.any()

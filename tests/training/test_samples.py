@@ -113,6 +113,7 @@ def test_a_bad_row_is_named_by_file_and_line(read, row, cause):
         'file,caption\na.mp4,"a cat, asleep"\nb.jpg,a dog\na.mp4,a pet\n',
         "\ufeffCaption;File;\r\na cat, asleep;a.mp4;\r\n;;\r\na dog;b.jpg;\r\na pet;a.mp4;\r\n",
         "\nimage\tcaption\tnote\na.mp4\ta cat, asleep\tx\nb.jpg\t a dog \na.mp4\ta pet",
+        'Porch, "May\n;;\nfile;caption\na.mp4;a cat, asleep\nb.jpg;a dog\na.mp4;a pet',
     ],
 )
 def test_a_csv_reads_alike_however_it_was_saved(read, text):
@@ -123,7 +124,9 @@ def test_a_csv_reads_alike_however_it_was_saved(read, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a.mp4,a cat\n", ":1: the first line must name the columns"),
+        ("a.mp4,a cat\n", ":1: a line at the top must name the columns"),
+        ("a.mp4,a cat\nfile,caption\nb.mp4,a dog\n", ":1: a line at the top must name"),
+        ("Porch\n\nfile,caption\na.mp4,\n", ":4: the caption is missing"),
         ('file,caption\na.mp4,"two\nlines"\nb.mp4,a cat, asleep\n', ":4: too many cells"),
         ('file,caption\na.mp4,"never closed\nb.mp4,a cat\n', ":2: unexpected end"),
         ("file,caption\na.mp4,\n", ":2: the caption is missing"),

@@ -13,7 +13,14 @@ from edgecap.runtime.folders import MEDIA_SUFFIXES
 from edgecap.runtime.sampling import spread
 from edgecap.training.config import DataSet
 from edgecap.training.data.public import read_public
-from edgecap.training.data.tables import Entry, has_words, read_manifest, read_table, read_text
+from edgecap.training.data.tables import (
+    CLIP_SUFFIXES,
+    Entry,
+    has_words,
+    read_manifest,
+    read_table,
+    read_text,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +32,6 @@ _READERS = {
     ".tsv": read_table,
     ".txt": read_table,
 }
-_SUFFIXES = MEDIA_SUFFIXES | {".npy"}
 
 _Span = tuple[float, float] | None
 
@@ -58,7 +64,7 @@ def read_samples(data: DataSet) -> list[Sample]:
         names, span, transcript, source = clip = clips[index]
         # A missing file keeps its place, to be counted among the unreadable.
         files = tuple(found.get(name) or root / name for name in names)
-        if len(files) == 1 and files[0].suffix.lower() not in _SUFFIXES and files[0].is_dir():
+        if len(files) == 1 and files[0].suffix.lower() not in CLIP_SUFFIXES and files[0].is_dir():
             if span:
                 raise EdgecapError(f"{files[0]}: frames have no clock; give a video or features")
             files = _frames(files[0]) or files
@@ -109,7 +115,7 @@ def _find(clips: Collection[str], root: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for folder, children, files in os.walk(root, followlinks=True):
         parts = map(os.path.splitext, files)
-        named = [(stem, stem + suffix) for stem, suffix in parts if suffix.lower() in _SUFFIXES]
+        named = [(stem, stem + suffix) for stem, suffix in parts if suffix.lower() in CLIP_SUFFIXES]
         for stem, name in [*named, *zip(children, children, strict=True)]:
             if stem in spellings:
                 path = Path(folder, name)

@@ -4,16 +4,21 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, product
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from edgecap.errors import EdgecapError
+from edgecap.runtime.folders import MEDIA_SUFFIXES
 from edgecap.training.settings import explain
+
+CLIP_SUFFIXES = MEDIA_SUFFIXES | {".npy"}
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path", "video", "image")
 _MSVD_COLUMNS = ("videoid", "start", "end", "language", "description")
+_TITLE_LINES = 10  # that may stand above a table's header
 
 _Name = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -101,20 +106,22 @@ def read_manifest(path: Path) -> Iterator[Entry]:
 def read_table(path: Path) -> Iterator[Entry]:
     """Read a CSV of file and caption, MSVD's CSV, or MSVD's lines of "clip caption"."""
     text = read_text(path)
-    first = next((line for _, line in _lines(text)), "")
-    for delimiter in ",;\t":
-        header = [cell.strip(' "').lower() for cell in first.split(delimiter)]
+    for (number, line), delimiter in product(islice(_lines(text), _TITLE_LINES + 1), ",;\t"):
+        header = [cell.strip(' "').lower() for cell in line.split(delimiter)]
+        if any(cell.endswith(tuple(CLIP_SUFFIXES)) for cell in header):
+            break  # a row, which must not be passed over as a title
+        records = _records(path, text, delimiter, header, number)
         if set(_MSVD_COLUMNS) <= set(header):
-            return _msvd(_records(path, text, delimiter, header))
+            return _msvd(records)
         files = [column for column in _FILE_COLUMNS if column in header]
         if files and "caption" in header:
             for column in (files[0], "caption"):
                 if header.count(column) > 1:
                     raise EdgecapError(f"{path}: two columns are named {column}; keep one")
-            return _captions(path, _records(path, text, delimiter, header), files[0])
+            return _captions(path, records, files[0])
     if path.suffix.lower() == ".txt":
         return _clip_lines(path, text)
-    raise EdgecapError(f"{path}:1: the first line must name the columns, as in: file,caption")
+    raise EdgecapError(f"{path}:1: a line at the top must name the columns, as in: file,caption")
 
 
 def _bad_row(path: Path, number: int, error: ValidationError) -> EdgecapError:
@@ -128,21 +135,20 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _records(
-    path: Path, text: str, delimiter: str, header: Sequence[str]
+    path: Path, text: str, delimiter: str, header: Sequence[str], header_line: int
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row below the header with the number of its first line."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    number, below_header = 1, False
+    lines = islice(io.StringIO(text), header_line, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = header_line + 1
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
                 raise csv.Error(f"too many cells; put quotes round text that holds {delimiter!r}")
             if any(cells):
-                if below_header:
-                    yield number, {k: v for k, v in zip(header, cells, strict=False) if v}
-                below_header = True
-            number = reader.line_num + 1
+                yield number, {k: v for k, v in zip(header, cells, strict=False) if v}
+            number = header_line + reader.line_num + 1
     except csv.Error as error:
         raise EdgecapError(f"{path}:{number}: {error}") from error
 

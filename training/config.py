@@ -106,6 +106,8 @@ class RewardStage(Stage):
     samples: Annotated[int, Field(ge=2)] = 8  # captions tried for each clip
     findable: NonNegativeFloat = 1.0  # its weight beside CIDEr
     caption: NonNegativeFloat = 0.1  # weight of the ordinary loss, which keeps the grammar
+    kept: Share = 1.0  # of the change in the weights; less of it can suit unseen clips better
+    end_cost: NonNegativeFloat = 0.0  # taken off the end token's logit, for longer captions
     feature_noise: NonNegativeFloat = 0.0
 
 

@@ -118,3 +118,23 @@ def test_a_stamp_lands_in_the_margins_and_leaves_the_original_alone():
     rows = np.stack([degrade(black, rng) for _ in range(60)]).max(axis=(0, 2, 3))
     assert min(rows[:8].max(), rows[-8:].max()) > 1.3 * rows[16:-16].max()
     assert not black.any()
+
+
+def test_the_saved_model_keeps_a_share_of_the_reward_and_pays_to_end(settings, backbone, tmp_path):
+    schedule = {"epochs": 1, "steps_per_epoch": 3, "batch_size": 6}
+    student = {"backbone": str(backbone[0]), "net": {"feature_width": 32}, "schedule": schedule}
+    first = RunConfig.model_validate({**settings, "out": tmp_path, "student": student})
+    train(first, "student")
+
+    def rewarded(name, **options):
+        reward = {"init": str(first.best("student")), "schedule": schedule, **options}
+        config = RunConfig.model_validate({**settings, "out": tmp_path / name, "reward": reward})
+        train(config, "reward")
+        return load_checkpoint(config.best("reward")).net
+
+    start = load_checkpoint(first.best("student")).net
+    whole, part = rewarded("whole"), rewarded("part", kept=0.25, end_cost=2)
+    assert not whole.word_bias.equal(start.word_bias)
+    expected = 0.75 * start.word_bias + 0.25 * whole.word_bias
+    expected[start.vocabulary.end] -= 2
+    torch.testing.assert_close(part.word_bias, expected)

@@ -64,6 +64,11 @@ def test_bad_grammar_is_told_from_good(caption, broken):
     assert is_ungrammatical(caption) == broken
 
 
+def test_matching_a_lone_reference_exactly_earns_a_bounded_reward():
+    samples = [Sample((Path(f"{n}.jpg"),), (f"a{n} b{n} c{n} d{n}",)) for n in range(40)]
+    assert Judge(samples, 0).rewards(["a0 b0 c0 d0"], samples[:1]) == [3]
+
+
 def test_a_guess_costs_more_than_a_needless_article():
     samples = [Sample((Path(f"{n}.jpg"),), (f"thing{n}",)) for n in range(40)]
     guess, padded = Judge(samples, 0.5).rewards(["zebra thing0", "the thing0"], [samples[0]] * 2)

@@ -4,6 +4,7 @@ Cross-entropy makes beam search favour the safest sentence. Rewarding CIDEr and 
 together moves the model towards captions that are right and specific, at no cost on the device.
 """
 
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ from edgecap.training.tasks.caption import CaptionTask
 
 _RIVALS = 1000
 _TEMPERATURE = 0.6  # explore near what beam search would say, not in the tail
+# Matching a lone reference word for word scores 10, which would drown out every other clip.
+_TOP_CIDER = 3.0
 _GRAMMAR_COST = 0.5  # CIDEr pays for "a man is talking to a"; readers do not
 _TWO_VERBS = re.compile(r"^there (is|are) (?!.*\b(who|that|and)\b).* (is|are) ")  # MSR-VTT's habit
 _GUESS_COST = 0.06  # for each content word that no reference has; findable pays for guessing
@@ -57,7 +60,7 @@ class Judge:
         said = zip(captions, clips, strict=True)
         guesses = np.array([len({*content_words(text)} - self._words[clip]) for text, clip in said])
         costs = _GRAMMAR_COST * broken + _GUESS_COST * guesses
-        rewards: Array = consensus + self._findable_weight * found - costs
+        rewards: Array = consensus.clip(max=_TOP_CIDER) + self._findable_weight * found - costs
         return rewards
 
 
@@ -72,6 +75,7 @@ class RewardTask(CaptionTask):
             feature_noise=settings.feature_noise,
         )
         super().__init__(config, stage, load_checkpoint(settings.init or config.best("distill")))
+        self.start = copy.deepcopy(self.net.state_dict())
         self.judges = {data: Judge(samples, settings.findable) for data, samples in self.data.parts}
 
     def train(self, mode: bool = True) -> "RewardTask":
@@ -98,6 +102,16 @@ class RewardTask(CaptionTask):
             "minus reward": policy - policy.detach() - rewards.mean(),
             "caption": self.settings.caption * self.caption_loss(references, memory)[0],
         }
+
+    def validate(self) -> dict[str, float]:
+        """Score, and offer for saving, a copy that keeps only a share of what the reward taught."""
+        net = copy.deepcopy(self.net)
+        for name, weight in net.state_dict().items():
+            weight.lerp_(self.start[name].to(weight.device), 1 - self.settings.kept)
+        # Beam search favours shorter captions than those that were sampled and rewarded.
+        net.word_bias[net.vocabulary.end] -= self.settings.end_cost
+        self.checkpoint.net = net
+        return super().validate()
 
     def _rewards(self, captions: Sequence[str], rows: Sequence[Row]) -> Tensor:
         places: dict[DataSet, list[int]] = defaultdict(list)

@@ -1,6 +1,6 @@
 """Time file reading beside OpenCV, or with --quality measure what its short cuts cost in CIDEr.
 
-Timing needs ffmpeg on the PATH. It takes about 40 seconds, and 20 more to make its files the
+It needs ffmpeg on the PATH. Timing takes about 40 seconds, and 20 more to make its files the
 first time. --quality takes about two minutes for 300 small clips.
 """
 
@@ -136,7 +136,18 @@ def speed(captioner: Captioner, work: Path, threads: int, rounds: int, clock: st
     )
 
 
-def quality(captioner: Captioner, manifest: Path) -> None:
+def with_key_frames(video: Path, folder: Path) -> Path:
+    """Return a near-lossless copy with a key frame every 2 s, as cameras record."""
+    copy = folder / f"{video.stem}.mp4"
+    if not copy.exists():
+        options = f"-an {H264} -preset ultrafast -qp 8 -force_key_frames expr:gte(t,n_forced*2)"
+        with staged(copy) as draft:
+            command = ["ffmpeg", "-nostdin", "-v", "error", "-i", video, *options.split(), draft]
+            subprocess.run(command, check=True)
+    return copy
+
+
+def quality(captioner: Captioner, manifest: Path, work: Path) -> None:
     from edgecap.training.config import DataSet
     from edgecap.training.data.samples import read_samples
     from edgecap.training.metrics import cider_scores
@@ -145,16 +156,17 @@ def quality(captioner: Captioner, manifest: Path) -> None:
     pipeline, resizer = captioner.pipeline, Resizer(captioner.pipeline.spec.picture_size)
     references = [sample.captions for sample in samples]
 
-    lengths = [sample_clip(s.files[0], 1, resizer, StageTimer()).end for s in samples]
+    videos = [with_key_frames(sample.files[0], work) for sample in samples]
+    lengths = [sample_clip(video, 1, resizer, StageTimer()).end for video in videos]
 
     def score(exact: bool, trim: float) -> tuple[Array, float]:
         """Return each clip's CIDEr, and the mean CPU milliseconds spent on reading one."""
         texts, reading = [], 0.0
-        for sample, length in zip(samples, lengths, strict=True):
+        for sample, video, length in zip(samples, videos, lengths, strict=True):
             start, end = sample.span or (0, length)
             span = start + trim * (end - start), end
             timer, began = StageTimer(), time.process_time()
-            clip = sample_clip(sample.files[0], captioner.frames, resizer, timer, span, exact=exact)
+            clip = sample_clip(video, captioner.frames, resizer, timer, span, exact=exact)
             reading += time.process_time() - began
             features = pipeline.embed((frame.pixels for frame in clip.frames), timer)
             texts.append(pipeline.describe(features, timer).text)
@@ -189,7 +201,7 @@ def main(
 ) -> None:
     captioner = Captioner(model, threads=threads)
     if manifest:
-        quality(captioner, manifest)
+        quality(captioner, manifest, work / "keyed" / manifest.stem)
     else:
         speed(captioner, work / "decoding", threads, rounds, clock)
 

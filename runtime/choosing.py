@@ -117,20 +117,19 @@ def choose_keys(keys: list[int], start: int, end: int, count: int) -> list[int] 
 def choose_cheaply(
     times: list[int], keys: list[int], start: int, end: int, count: int
 ) -> list[int]:
-    """Return a frame from each of `count` equal stretches: a key frame, or else an early one."""
+    """Return a frame from each of `count` equal stretches: a key frame, or else its middle."""
     stretches = slots(start, end, count)
     if not all(between(times, low, high) for low, _, high in stretches):
         return choose_exactly(times, start, end, count)
     chosen: list[int] = []
-    for index, slot in enumerate(stretches):
+    for slot in stretches:
+        low, middle, high = slot
         time = _nearest_key(keys, slot, chosen)
         if time is None:
-            low, _, high = slot
             if chosen and latest(keys, low) <= chosen[-1]:
                 # Decoding will pass the middle of the stretch before, so that frame is free.
-                chosen[-1] = max(chosen[-1], latest(times, stretches[index - 1][1]))
-            options = between(times, _earliest(slot, chosen), high)
-            time = options[0] if options else between(times, low, high)[-1]
+                chosen[-1] = max(chosen[-1], latest(times, middle - (high - low)))
+            time = latest(between(times, low, high), middle)
         chosen.append(time)
     return chosen
 

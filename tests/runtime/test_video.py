@@ -200,9 +200,13 @@ def test_key_frames_are_taken_when_they_cover_the_clip(make):
 
 def test_a_small_clip_gives_its_exact_middle_frames(make, monkeypatch):
     monkeypatch.setattr(choosing, "CHEAP_PIXELS", 128 * 96 * FRAMES)
-    assert [number(frame) for frame in sample(make("one_key.mp4")).frames] == [15, 45, 75, 105]
+    assert [number(frame) for frame in sample(make("plain.mp4"), 3).frames] == [20, 60, 100]
     monkeypatch.setattr(choosing, "CHEAP_PIXELS", 128 * 96 * FRAMES - 1)
-    assert [number(frame) for frame in sample(make("one_key.mp4")).frames] == [15, 45, 75, 90]
+    assert [number(frame) for frame in sample(make("plain.mp4"), 3).frames] == [15, 60, 105]
+
+
+def test_a_large_clip_short_of_key_frames_gives_its_middle_frames(make):
+    assert [number(frame) for frame in sample(make("one_key.mp4")).frames] == [15, 45, 75, 105]
 
 
 @pytest.mark.parametrize("reading", [sample, read])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from edgecap.converters.equalising import equalise_bottleneck, level, scale_inputs
 from edgecap.targets.catalogue import Format
 from edgecap.training.networks.backbone import Backbone
 from edgecap.training.networks.layers import fold_batch_norms
@@ -21,6 +22,12 @@ class FastBackbone(nn.Module):
     def __init__(self, backbone: Backbone, format: Format) -> None:
         super().__init__()
         backbone = copy.deepcopy(backbone).eval().requires_grad_(False)
+        shufflenet = isinstance(backbone.trunk, ShuffleNet)
+        if shufflenet:
+            reaches = level(backbone.trunk[0], rectified=True)
+            for unit in backbone.trunk:
+                if isinstance(unit, ShuffleUnit):
+                    equalise_bottleneck(unit)
         fold_batch_norms(backbone)
         layers = list(backbone.trunk)
         # The mean cannot join the scale in the weights: the padding would stop being average grey.
@@ -28,8 +35,11 @@ class FastBackbone(nn.Module):
         stem = layers[0]
         assert isinstance(stem, nn.Conv2d)
         stem.weight.mul_(backbone.scale[:, None, None])
-        if isinstance(backbone.trunk, ShuffleNet):
+        if shufflenet:
             layers = [_rewrite_shufflenet(layer, format) for layer in layers]
+            first = next(layer for layer in layers if isinstance(layer, FastShuffleUnit))
+            for reader in filter(None, (first.reduce, first.shortcut)):  # of the levelled stem
+                scale_inputs(reader, reaches)
         self.trunk = nn.Sequential(*layers)
         self.pool, self.projection = backbone.pool, backbone.projection
         self.eval().requires_grad_(False)
@@ -114,7 +124,7 @@ def _average_as_convolution(channels: int) -> nn.Conv2d:
     """Return a 3x3 average with stride 2. Neither engine has a fast int8 average pool."""
     average = nn.Conv2d(channels, channels, 3, 2, 1, groups=channels, bias=False)
     nn.init.constant_(average.weight, 1 / 9)
-    return average
+    return average.requires_grad_(False)
 
 
 def _reorder(convolution: nn.Module, order: Tensor) -> None:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from edgecap.converters.footage import CHECKS, gather
+from edgecap.converters.ranges import choose_ranges
 from edgecap.converters.rewrite import FastBackbone
 from edgecap.converters.rounding import round_weights
 from edgecap.errors import EdgecapError
@@ -56,11 +57,38 @@ def test_rewrites_are_exact_and_leave_the_original_alone(pictures, form, config)
     assert all(torch.equal(before[name], t) for name, t in backbone.state_dict().items())
 
 
-@given(arrays(np.float32, array_shapes(min_dims=2), elements=st.floats(-99, 99, width=32)))
+@given(
+    arrays(np.float32, array_shapes(min_dims=2, max_dims=2), elements=st.floats(-99, 99, width=32))
+)
 def test_rounding_is_within_half_a_step(weights):
     rounded, scales = round_weights(weights)
     assert rounded.min() >= -127
     assert (np.abs(rounded.T * scales - weights.T) <= 0.501 * scales).all()
+
+
+@given(arrays(np.float32, (3, 2, 3, 3), elements=st.floats(-99, 99, width=32)))
+def test_a_rounded_filter_keeps_its_sum(weights):
+    rounded, scales = round_weights(weights)
+    errors = rounded - weights / scales[:, None, None, None]
+    assert np.abs(errors).max() <= 1.001 and np.abs(errors.sum(axis=(1, 2, 3))).max() <= 0.501
+
+
+@pytest.mark.parametrize(("side", "highest"), [(80, 1), (5, 50)])
+def test_only_a_fine_map_gives_up_its_outliers(side, highest):
+    maps = np.ones((1, 24, side, side), np.float32)
+    maps[0, 0, 0, 0] = 50
+    assert choose_ranges([{"maps": maps}] * 3) == {"maps": (0, highest)}
+
+
+def test_a_loud_channel_is_levelled_with_its_neighbours(pictures):
+    backbone = lively(pictures)
+    with torch.no_grad():
+        backbone.trunk[0][1].weight.fill_(1)[0] = 10
+        backbone.trunk[0][1].bias.zero_()
+    fast = FastBackbone(backbone, "onnx")
+    maps = fast.trunk[0](torch.from_numpy(pictures).permute(0, 3, 1, 2) - fast.mean)
+    deviations = maps.std(dim=(0, 2, 3))
+    assert deviations[0] < 2 * deviations.median()
 
 
 @pytest.mark.parametrize("name", ["carphone_pristine.mp4", "."])

@@ -165,7 +165,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
     parser.add_argument("--work", type=Path, default=Path("build/arm"))
-    parser.add_argument("--clips", type=int, default=20)
+    parser.add_argument("--clips", type=int, default=60)
     parser.add_argument("--model", default="shufflenet")
     options = parser.parse_args()
     work = options.work.resolve()

@@ -14,6 +14,7 @@ from av.video.reformatter import VideoReformatter
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array, Pixels
 from edgecap.runtime.hdr import HLG, PQ, to_standard_range
+from edgecap.runtime.sampling import middles
 
 Color = Literal["bgr", "rgb"]
 
@@ -76,7 +77,7 @@ class Resizer:
         view = array[:, :: -(-array.shape[1] // (_MAX_SHRINK * self.size))]
         if len(view) > _TALL * self.size:
             # FFmpeg's time goes by the rows it is given. Two are averaged for each of the result.
-            rows = self._rows(len(view))
+            rows = middles(len(view), 2 * self.size)
             upper, lower = view[rows[::2]], view[rows[1::2]]
             upper >>= 1
             upper += lower
@@ -91,10 +92,8 @@ class Resizer:
 
     def keep(self, array: Array) -> Array:
         """Return a copy of only those rows that `from_array` reads."""
-        return array[self._rows(len(array))] if len(array) > 2 * self.size else array.copy()
-
-    def _rows(self, height: int) -> Array:
-        return (2 * np.arange(2 * self.size) + 1) * height // (4 * self.size)
+        rows = 2 * self.size
+        return array[middles(len(array), rows)] if len(array) > rows else array.copy()
 
     def _squash(self, frame: av.VideoFrame, pixel_format: str) -> Array:
         # An interlaced frame weaves two moments together; one field is kept.

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from edgecap.runtime.arrays import Floats
+from edgecap.runtime.arrays import Array, Floats
+
+
+def middles(total: int, count: int) -> Array:
+    """Return the middles of `count` equal stretches of `total` items, repeating any if need be."""
+    return (2 * np.arange(count) + 1) * total // (2 * count)
 
 
 def spread(total: int, count: int) -> list[int]:
@@ -18,7 +23,7 @@ def fit_length(features: Floats, length: int) -> Floats:
     """
     total = len(features)
     if total <= length:
-        return features[(2 * np.arange(length) + 1) * total // (2 * length)]
+        return features[middles(total, length)]
     edges = np.arange(length + 1) * total // length
     return np.divide(
         np.add.reduceat(features, edges[:-1]), np.diff(edges)[:, None], dtype=np.float32

@@ -1,7 +1,7 @@
 """SOAP (Vyas et al., arXiv 2409.11321): Adam in the eigenbasis of each weight's gradients.
 
-A step costs a few small matrix products more than AdamW's and goes much further, which pays when
-pictures are slow to process.
+A step costs a few matrix products more than AdamW's, and is not slowed by correlated inputs. That
+suits backbones, whose pictures cost more than those products.
 """
 
 from collections.abc import Iterable

@@ -64,6 +64,7 @@ def test_rounding_is_within_half_a_step(weights):
     rounded, scales = round_weights(weights)
     assert rounded.min() >= -127
     assert (np.abs(rounded.T * scales - weights.T) <= 0.501 * scales).all()
+    assert np.array_equal(round_weights(weights[:, :, None, None])[0][:, :, 0, 0], rounded)
 
 
 @given(arrays(np.float32, (3, 2, 3, 3), elements=st.floats(-99, 99, width=32)))

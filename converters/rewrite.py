@@ -22,24 +22,16 @@ class FastBackbone(nn.Module):
     def __init__(self, backbone: Backbone, format: Format) -> None:
         super().__init__()
         backbone = copy.deepcopy(backbone).eval().requires_grad_(False)
-        shufflenet = isinstance(backbone.trunk, ShuffleNet)
-        if shufflenet:
-            reaches = level(backbone.trunk[0], rectified=True)
-            for unit in backbone.trunk:
-                if isinstance(unit, ShuffleUnit):
-                    equalise_bottleneck(unit)
-        fold_batch_norms(backbone)
-        layers = list(backbone.trunk)
+        if isinstance(backbone.trunk, ShuffleNet):
+            layers = _fast_shufflenet(backbone.trunk, format)
+        else:
+            fold_batch_norms(backbone.trunk)
+            layers = list(backbone.trunk)
         # The mean cannot join the scale in the weights: the padding would stop being average grey.
         self.register_buffer("mean", backbone.mean[:, None, None])
         stem = layers[0]
         assert isinstance(stem, nn.Conv2d)
         stem.weight.mul_(backbone.scale[:, None, None])
-        if shufflenet:
-            layers = [_rewrite_shufflenet(layer, format) for layer in layers]
-            first = next(layer for layer in layers if isinstance(layer, FastShuffleUnit))
-            for reader in filter(None, (first.reduce, first.shortcut)):  # of the levelled stem
-                scale_inputs(reader, reaches)
         self.trunk = nn.Sequential(*layers)
         self.pool, self.projection = backbone.pool, backbone.projection
         self.eval().requires_grad_(False)
@@ -111,7 +103,21 @@ def with_tied_table(net: CaptionNet) -> CaptionNet:
     return net
 
 
-def _rewrite_shufflenet(layer: nn.Module, format: Format) -> nn.Module:
+def _fast_shufflenet(trunk: ShuffleNet, format: Format) -> list[nn.Module]:
+    """Return the trunk's layers with their channels levelled for int8 and their norms folded."""
+    reaches = level(trunk[0], rectified=True)
+    for unit in trunk:
+        if isinstance(unit, ShuffleUnit):
+            equalise_bottleneck(unit)
+    fold_batch_norms(trunk)
+    layers = [_fast_layer(layer, format) for layer in trunk]
+    first = next(layer for layer in layers if isinstance(layer, FastShuffleUnit))
+    for reader in filter(None, (first.reduce, first.shortcut)):  # of the levelled stem
+        scale_inputs(reader, reaches)
+    return layers
+
+
+def _fast_layer(layer: nn.Module, format: Format) -> nn.Module:
     if isinstance(layer, ShuffleUnit):
         return FastShuffleUnit(layer, format)
     if isinstance(layer, nn.MaxPool2d) and format == "tflite":

@@ -122,13 +122,13 @@ def choose_cheaply(
     if not all(between(times, low, high) for low, _, high in stretches):
         return choose_exactly(times, start, end, count)
     chosen: list[int] = []
-    for slot in stretches:
+    for index, slot in enumerate(stretches):
         low, middle, high = slot
         time = _nearest_key(keys, slot, chosen)
         if time is None:
             if chosen and latest(keys, low) <= chosen[-1]:
                 # Decoding will pass the middle of the stretch before, so that frame is free.
-                chosen[-1] = max(chosen[-1], latest(times, middle - (high - low)))
+                chosen[-1] = max(chosen[-1], latest(times, stretches[index - 1][1]))
             time = latest(between(times, low, high), middle)
         chosen.append(time)
     return chosen

@@ -4,6 +4,7 @@ It needs ffmpeg on the PATH. Timing takes about 40 seconds, and 20 more to make 
 first time. --quality takes about two minutes for 300 small clips.
 """
 
+import hashlib
 import shlex
 import subprocess
 import sys
@@ -138,7 +139,7 @@ def speed(captioner: Captioner, work: Path, threads: int, rounds: int, clock: st
 
 def with_key_frames(video: Path, folder: Path) -> Path:
     """Return a near-lossless copy with a key frame every 2 s, as cameras record."""
-    copy = folder / f"{video.stem}.mp4"
+    copy = folder / f"{hashlib.sha256(bytes(video.resolve())).hexdigest()[:16]}.mp4"
     if not copy.exists():
         options = f"-an {H264} -preset ultrafast -qp 8 -force_key_frames expr:gte(t,n_forced*2)"
         with staged(copy) as draft:

@@ -101,14 +101,13 @@ class DistillSettings(Settings):
 
 
 class RewardStage(Stage):
-    """Fine-tuning on the scores of the model's own captions."""
+    """Fine-tuning on the captions with the best expected reward."""
 
-    samples: Annotated[int, Field(ge=2)] = 8  # captions tried for each clip
-    findable: NonNegativeFloat = 1.0  # its weight beside CIDEr
-    caption: NonNegativeFloat = 0.1  # weight of the ordinary loss, which keeps the grammar
-    kept: Share = 1.0  # of the change in the weights; less of it can suit unseen clips better
-    end_cost: NonNegativeFloat = 0.0  # taken off the end token's logit, for longer captions
-    feature_noise: NonNegativeFloat = 0.0
+    draws: PositiveInt = 150_000  # captions sampled from the student, to choose among
+    landmarks: PositiveInt = 6000  # clips that the forecast compares each clip with
+    findable: NonNegativeFloat = 0.6  # its weight beside CIDEr
+    guess: NonNegativeFloat = 0.02  # the cost of each content word that no reference has
+    variation: NonNegativeFloat = 0.9  # of made-up clips, as a share of how similar clips differ
 
 
 class BackboneStage(Stage):

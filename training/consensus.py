@@ -1,6 +1,6 @@
-"""CIDEr-D for use as a reward: the references are prepared once and each caption is cheap.
+"""CIDEr-D of many captions against every clip at once, as products of sparse matrices.
 
-pycocoevalcap, which reports our scores, prepares them again on every call.
+pycocoevalcap, which reports our scores, takes one caption and one clip at a time.
 """
 
 import math
@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
-from edgecap.runtime.arrays import Array
+from edgecap.runtime.arrays import Floats
 from edgecap.runtime.vocabulary import split_words
 
 _ORDERS = 4
@@ -19,50 +20,58 @@ Gram = tuple[str, ...]
 
 
 class Consensus:
-    """Scores captions against one clip's references, with frequencies from all the clips."""
+    """Each clip's references, weighted by how rare their phrases are among all the clips."""
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
-        self._references = references
+        self._clips = len(references)
         self._frequency = Counter(
             gram for group in references for gram in {g for text in group for g in _grams(text)}
         )
-        self._prepared: dict[int, tuple[dict[Gram, list[tuple[int, float, float]]], Array]] = {}
+        texts = [text for group in references for text in group]
+        # CIDEr-D clips a phrase's count at the reference's. A column for each repeat does the same.
+        self._columns: dict[tuple[Gram, int], int] = {}
+        entries = [
+            (row, self._columns.setdefault((gram, repeat), len(self._columns)), count * weight)
+            for row, text in enumerate(texts)
+            for gram, count, weight in self._weights(text)
+            for repeat in range(count)
+        ]
+        self._references = self._matrix(entries, len(texts)).T.tocsr()
+        self._lengths = np.array([len(split_words(text)) for text in texts])
+        sizes = [len(group) for group in references]
+        means = sparse.eye_array(self._clips, format="csr") / np.array(sizes)
+        self._means = means.tocsr()[np.repeat(np.arange(self._clips), sizes)]
 
-    def score(self, caption: str, clip: int) -> float:
-        """Return CIDEr-D on the scale where 1 is reported as 100."""
-        if clip not in self._prepared:
-            self._prepared[clip] = self._prepare(clip)
-        holders, lengths = self._prepared[clip]
-        weights, norms = self._vector(caption)
-        overlaps = [0.0] * len(lengths)
-        for gram, weight in weights.items():
-            for reference, limit, unit in holders.get(gram, ()):
-                overlaps[reference] += min(weight, limit) * unit / norms[len(gram)]
-        closeness = np.exp(
-            -((lengths - len(split_words(caption))) ** 2) / (2 * _LENGTH_DEVIATION**2)
-        )
-        return float(10 * closeness @ overlaps / (_ORDERS * len(lengths)))
+    def scores(self, captions: Sequence[str]) -> Floats:
+        """Return CIDEr-D (captions, clips), on the scale where 1 is reported as 100."""
+        entries = [
+            (row, self._columns[gram, repeat], weight)
+            for row, caption in enumerate(captions)
+            for gram, count, weight in self._weights(caption)
+            for repeat in range(count)
+            if (gram, repeat) in self._columns
+        ]
+        vectors = self._matrix(entries, len(captions))
+        lengths = np.array([len(split_words(caption)) for caption in captions])
+        scores = np.empty((len(captions), self._clips), np.float32)
+        for length in np.unique(lengths):
+            closeness = np.exp(-((self._lengths - length) ** 2) / (2 * _LENGTH_DEVIATION**2))
+            clips = self._references @ self._means.multiply(10 / _ORDERS * closeness[:, None])
+            scores[lengths == length] = (vectors[lengths == length] @ clips).toarray()
+        return scores
 
-    def _prepare(self, clip: int) -> tuple[dict[Gram, list[tuple[int, float, float]]], Array]:
-        """Return each gram's references, with its weight there raw and normalised; and lengths."""
-        holders = defaultdict(list)
-        for reference, text in enumerate(self._references[clip]):
-            weights, norms = self._vector(text)
-            for gram, weight in weights.items():
-                holders[gram].append((reference, weight, weight / norms[len(gram)]))
-        return dict(holders), np.array([len(split_words(t)) for t in self._references[clip]])
-
-    def _vector(self, text: str) -> tuple[dict[Gram, float], dict[int, float]]:
-        """Return the TF-IDF weight of each gram, and the norm for each gram length."""
-        clips = len(self._references)
-        weights = {
-            gram: count * math.log(clips / self._frequency.get(gram, 1))
-            for gram, count in Counter(_grams(text)).items()
-        }
+    def _weights(self, text: str) -> list[tuple[Gram, int, float]]:
+        """Return each gram, its count, and its rarity over the norm of the grams of its length."""
+        counts = Counter(_grams(text))
+        rarity = {gram: math.log(self._clips / self._frequency.get(gram, 1)) for gram in counts}
         squares: dict[int, float] = defaultdict(float)
-        for gram, weight in weights.items():
-            squares[len(gram)] += weight**2
-        return weights, {order: math.sqrt(square) or 1.0 for order, square in squares.items()}
+        for gram, count in counts.items():
+            squares[len(gram)] += (count * rarity[gram]) ** 2
+        return [(g, n, rarity[g] / (math.sqrt(squares[len(g)]) or 1)) for g, n in counts.items()]
+
+    def _matrix(self, entries: Sequence[tuple[int, int, float]], rows: int) -> sparse.csr_array:
+        *places, values = np.array(entries).reshape(-1, 3).T
+        return sparse.csr_array((values, np.array(places, int)), (rows, len(self._columns)))
 
 
 def _grams(text: str) -> list[Gram]:

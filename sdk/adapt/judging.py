@@ -12,8 +12,8 @@ from scipy import stats
 
 from edgecap.adapt.ledger import Entry
 from edgecap.runtime.vocabulary import split_words
-from edgecap.training.consensus import Consensus
 from edgecap.training.data.samples import Sample
+from edgecap.training.metrics import cider_scores
 
 Verdict = Literal["better", "no better", "too little footage"]
 
@@ -92,9 +92,9 @@ def judge(examples: Sequence[Example]) -> Judgement:
         summary = f"{unsure}: all {held_out} have the same label. Add more varied footage."
         return Judgement("too little footage", summary, {}, examples)
 
-    scorer = Consensus([example.labels for example in examples])
+    labels = [example.labels for example in examples]
     each = {
-        name: 100 * np.array([scorer.score(getattr(e, name), i) for i, e in enumerate(examples)])
+        name: cider_scores([getattr(example, name) for example in examples], labels)
         for name in ("before", "after", "commonest")
     }
     scores = {name: float(values.mean()) for name, values in each.items()}

@@ -1,4 +1,4 @@
-"""The `backbone` and `reward` modes, on tiny networks and real photographs."""
+"""The `backbone` mode, on tiny networks and real photographs."""
 
 import json
 
@@ -87,23 +87,6 @@ def test_a_guided_backbone_imitates_the_guide_and_leaves_frozen_layers_alone(
     assert not torch.equal(after[5].reduce[0].weight, before[5].reduce[0].weight)
 
 
-def test_the_reward_alone_improves_an_undertrained_student(settings, backbone):
-    student = {
-        "backbone": str(backbone[0]),
-        "net": {"width": 32, "hidden": 32, "feature_width": 32, "max_words": 10},
-        "schedule": {"epochs": 1, "steps_per_epoch": 25, "batch_size": 6, "learning_rate": 5e-3},
-    }
-    reward = {
-        "init": str(settings["out"] / "student/best"),
-        "caption": 0,
-        "schedule": {"epochs": 1, "steps_per_epoch": 80, "batch_size": 6, "learning_rate": 2e-3},
-    }
-    config = RunConfig.model_validate({**settings, "student": student, "reward": reward})
-    before, after = train(config, "student"), train(config, "reward")
-    assert after.losses[-1]["minus reward"] < after.losses[0]["minus reward"] - 0.3
-    assert after.best()["cider"] > before.best()["cider"]
-
-
 def test_augmentation_gives_grey_and_dim_pictures_of_the_right_size():
     rng = np.random.default_rng(0)
     orange = np.full((72, 72, 3), (240, 120, 20), np.uint8)
@@ -118,23 +101,3 @@ def test_a_stamp_lands_in_the_margins_and_leaves_the_original_alone():
     rows = np.stack([degrade(black, rng) for _ in range(60)]).max(axis=(0, 2, 3))
     assert min(rows[:8].max(), rows[-8:].max()) > 1.3 * rows[16:-16].max()
     assert not black.any()
-
-
-def test_the_saved_model_keeps_a_share_of_the_reward_and_pays_to_end(settings, backbone, tmp_path):
-    schedule = {"epochs": 1, "steps_per_epoch": 3, "batch_size": 6}
-    student = {"backbone": str(backbone[0]), "net": {"feature_width": 32}, "schedule": schedule}
-    first = RunConfig.model_validate({**settings, "out": tmp_path, "student": student})
-    train(first, "student")
-
-    def rewarded(name, **options):
-        reward = {"init": str(first.best("student")), "schedule": schedule, **options}
-        config = RunConfig.model_validate({**settings, "out": tmp_path / name, "reward": reward})
-        train(config, "reward")
-        return load_checkpoint(config.best("reward")).net
-
-    start = load_checkpoint(first.best("student")).net
-    whole, part = rewarded("whole"), rewarded("part", kept=0.25, end_cost=2)
-    assert not whole.word_bias.equal(start.word_bias)
-    expected = 0.75 * start.word_bias + 0.25 * whole.word_bias
-    expected[start.vocabulary.end] -= 2
-    torch.testing.assert_close(part.word_bias, expected)

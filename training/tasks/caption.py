@@ -69,9 +69,11 @@ class CaptionTask(Task):
         """Return one caption for each row."""
         return [sample.captions[rng.integers(len(sample.captions))] for _, sample in rows]
 
-    def caption_loss(self, tokens: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+    def caption_loss(
+        self, tokens: Tensor, memory: Memory, targets: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the loss, and the logits (real words, vocabulary) that it came from."""
-        targets = tokens[:, 1:]
+        targets = tokens[:, 1:] if targets is None else targets
         real = targets != self.net.vocabulary.pad
         logits = self.net.logits(self.net.decode(tokens[:, :-1], memory)[real]).float()
         return F.cross_entropy(

@@ -1,125 +1,125 @@
-"""Fine-tune on the scores of the model's own captions (self-critical training).
+"""Teach a student to say the caption that can be expected to score best.
 
-Cross-entropy makes beam search favour the safest sentence. Rewarding CIDEr and findability
-together moves the model towards captions that are right and specific, at no cost on the device.
+Cross-entropy on people's captions makes beam search favour the safest sentence. Here a forecast
+picks, from many of the student's own sentences, the one with the best expected reward. It can
+label any features, so the student sees endless made-up clips and has nothing to learn by heart.
 """
 
-import copy
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+from tqdm import tqdm
 
-from edgecap.runtime.arrays import Array
-from edgecap.runtime.vocabulary import FUNCTION_WORDS, content_words, split_words
+from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Floats
 from edgecap.training.checkpoint import load_checkpoint
-from edgecap.training.config import CaptionerStage, DataSet, RunConfig
+from edgecap.training.config import CaptionerStage, RewardStage, RunConfig
 from edgecap.training.consensus import Consensus
-from edgecap.training.data.batches import text_inputs, token_batch
+from edgecap.training.data.batches import feature_batch, text_inputs, token_batch
 from edgecap.training.data.mixture import Row
-from edgecap.training.data.samples import Sample
-from edgecap.training.findable import TOP_SHARE, ClipIndex
+from edgecap.training.findable import ClipIndex
+from edgecap.training.forecast import Forecast
+from edgecap.training.grammar import Phrasebook
+from edgecap.training.hardware import autocast, current_device
 from edgecap.training.rollout import sample_captions, spell
 from edgecap.training.tasks.caption import CaptionTask
 
-_RIVALS = 1000
 _TEMPERATURE = 0.6  # explore near what beam search would say, not in the tail
+_DRAWS_A_CLIP, _CLIPS_A_BATCH = 8, 128
+_CAPTIONS_A_BLOCK = 2000
 # Matching a lone reference word for word scores 10, which would drown out every other clip.
 _TOP_CIDER = 3.0
-_GRAMMAR_COST = 0.5  # CIDEr pays for "a man is talking to a"; readers do not
-_TWO_VERBS = re.compile(r"^there (is|are) (?!.*\b(who|that|and)\b).* (is|are) ")  # MSR-VTT's habit
-_GUESS_COST = 0.06  # for each content word that no reference has; findable pays for guessing
-
-
-def is_ungrammatical(caption: str) -> bool:
-    """Return whether a caption is unfinished, or is of the form "there is a man is talking"."""
-    return caption.split()[-1] in FUNCTION_WORDS or bool(_TWO_VERBS.match(caption))
+_HALF_TRUST = 4  # references; the fewer a clip has, the more its scores are luck
 
 
 class Judge:
-    """Rewards captions for the samples of one data set."""
+    """Rewards captions against the clips of one data set."""
 
-    def __init__(self, samples: Sequence[Sample], findable_weight: float) -> None:
-        references = [sample.captions for sample in samples]
-        self._clips = {sample: clip for clip, sample in enumerate(samples)}
+    def __init__(self, references: Sequence[Sequence[str]], settings: RewardStage) -> None:
         self._consensus = Consensus(references)
-        self._index = ClipIndex(references, _RIVALS)
-        self._words = [set(split_words(" ".join(group))) for group in references]
-        self._findable_weight = findable_weight
+        self._index = ClipIndex(references)
+        self._settings = settings
 
-    def rewards(self, captions: Sequence[str], samples: Sequence[Sample]) -> Array:
-        """Return CIDEr, plus a smooth form of findable, less costs for guesses and bad grammar."""
-        clips = [self._clips[sample] for sample in samples]
-        consensus = np.array(list(map(self._consensus.score, captions, clips)))
-        found = 1 / (1 + (self._index.rank_shares(captions, clips) / TOP_SHARE) ** 2)
-        broken = np.array([is_ungrammatical(caption) for caption in captions])
-        said = zip(captions, clips, strict=True)
-        guesses = np.array([len({*content_words(text)} - self._words[clip]) for text, clip in said])
-        costs = _GRAMMAR_COST * broken + _GUESS_COST * guesses
-        rewards: Array = consensus.clip(max=_TOP_CIDER) + self._findable_weight * found - costs
+    def rewards(self, captions: Sequence[str]) -> Floats:
+        """Return CIDEr, plus findable, less a cost for guessed words: (captions, clips)."""
+        rewards = self._consensus.scores(captions).clip(max=_TOP_CIDER)
+        rewards += self._settings.findable * self._index.finds(captions)
+        rewards -= self._settings.guess * self._index.guesses(captions)
         return rewards
 
 
 class RewardTask(CaptionTask):
-    """Each caption is pushed up or down by how it scores beside its clip's other captions."""
+    """Cross-entropy on the candidate that the forecast likes best."""
 
     def __init__(self, config: RunConfig) -> None:
         self.settings = settings = config.reward
         stage = CaptionerStage(
             train=settings.train or config.student.train,
             sampled_frames=config.student.sampled_frames,
-            feature_noise=settings.feature_noise,
         )
         super().__init__(config, stage, load_checkpoint(settings.init or config.best("distill")))
-        self.start = copy.deepcopy(self.net.state_dict())
-        self.judges = {data: Judge(samples, settings.findable) for data, samples in self.data.parts}
+        self.to(current_device()).eval()
+        torch.manual_seed(config.seed)  # a resumed run must draw the same candidates
+        self.candidates = self._draw_candidates(config.seed)
+        rows = self.data.rows()
+        counts = torch.tensor([len(sample.captions) for _, sample in rows], device=current_device())
+        landmarks = list(dict.fromkeys(self.data.epoch(config.seed, 0, settings.landmarks)))
+        self.forecast = Forecast(
+            self._clips(rows),
+            counts / (counts + _HALF_TRUST),
+            self._clips(landmarks),
+            self._rewards(),
+        )
 
     def train(self, mode: bool = True) -> "RewardTask":
-        """Keep dropout off: captions must be scored under the model that sampled them."""
+        """Keep dropout off: no example comes twice."""
         return super().train(False)
 
     def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
-        net, each = self.net, self.settings.samples
-        text = token_batch(net, text_inputs(net.config, rows))
-        memory = net.encode(text, self.video(rows, rng))[2]
-        tokens = sample_captions(net, memory, each, _TEMPERATURE)
-        rewards = self._rewards(spell(net, tokens), [row for row in rows for _ in range(each)])
-        rewards = rewards.view(len(rows), each).to(tokens.device)
-        advantages = (rewards - rewards.mean(dim=1, keepdim=True)).view(-1, 1)
+        net = self.net
+        with autocast(False):  # the best candidates are too close for bf16
+            clips = self.forecast.vary(self.video(rows, rng), self.settings.variation)
+            expected, best = self.forecast(clips).max(dim=1)
+        memory = net.encode(token_batch(net, text_inputs(net.config, rows)), clips)[2]
+        tokens = token_batch(net, [self.candidates[index] for index in best.tolist()])
+        # The worse a clip's forecast, the more often its first word is taught as unknown. Search
+        # skips that token, so every caption of the clip loses alike, and `confidence` falls.
+        standing = (expected[:, None] >= expected).float().mean(dim=1)
+        targets = tokens[:, 1:].clone()
+        targets[torch.rand_like(standing) > standing, 0] = net.vocabulary.unknown
+        return {"caption": self.caption_loss(tokens, memory, targets)[0]}
 
-        targets = tokens[:, 1:]
-        real = targets != net.vocabulary.pad
-        logits = net.logits(net.decode(tokens[:, :-1], memory)[real]).float()
-        surprise = F.cross_entropy(logits / _TEMPERATURE, targets[real], reduction="none")
-        policy = (advantages.expand_as(real)[real] * surprise).sum() / len(tokens)
-        references = token_batch(net, self.captions(rows, rng))
-        return {
-            # The policy's gradient, with the value of the mean reward so that the curve shows it.
-            "minus reward": policy - policy.detach() - rewards.mean(),
-            "caption": self.settings.caption * self.caption_loss(references, memory)[0],
-        }
+    def _clips(self, rows: Sequence[Row]) -> Tensor:
+        return feature_batch([self.features[sample] for _, sample in rows], self.net.config.frames)
 
-    def validate(self) -> dict[str, float]:
-        """Score, and offer for saving, a copy that keeps only a share of what the reward taught."""
-        net = copy.deepcopy(self.net)
-        for name, weight in net.state_dict().items():
-            weight.lerp_(self.start[name].to(weight.device), 1 - self.settings.kept)
-        # Beam search favours shorter captions than those that were sampled and rewarded.
-        net.word_bias[net.vocabulary.end] -= self.settings.end_cost
-        self.checkpoint.net = net
-        return super().validate()
-
-    def _rewards(self, captions: Sequence[str], rows: Sequence[Row]) -> Tensor:
-        places: dict[DataSet, list[int]] = defaultdict(list)
-        for place, (data, _) in enumerate(rows):
-            places[data].append(place)
-        rewards = np.zeros(len(rows), np.float32)
-        for data, at in places.items():
-            rewards[at] = self.judges[data].rewards(
-                [captions[i] for i in at], [rows[i][1] for i in at]
+    @torch.no_grad()
+    def _draw_candidates(self, seed: int) -> list[str]:
+        """Return the well-formed captions among those that the student draws, shortest first."""
+        net = self.net
+        rows = self.data.epoch(seed, 0, math.ceil(self.settings.draws / _DRAWS_A_CLIP))
+        said: set[str] = set()
+        for start in tqdm(range(0, len(rows), _CLIPS_A_BATCH), "candidates", delay=1):
+            batch = rows[start : start + _CLIPS_A_BATCH]
+            with autocast():
+                text = token_batch(net, text_inputs(net.config, batch))
+                memory = net.encode(text, self._clips(batch))[2]
+                said.update(spell(net, sample_captions(net, memory, _DRAWS_A_CLIP, _TEMPERATURE)))
+        book = Phrasebook(text for sample in self.data.samples() for text in sample.captions)
+        candidates = [text for text in said if book.accepts(text)]
+        if not candidates:
+            raise EdgecapError(
+                "the student writes no well-formed sentence; train it for longer first"
             )
-        return torch.from_numpy(rewards)
+        # CIDEr prepares the references anew for each length in a block.
+        return sorted(candidates, key=lambda text: (len(text.split()), text))
+
+    def _rewards(self) -> Iterator[Tensor]:
+        """Yield the candidates' rewards on every clip, a block (candidates, clips) at a time."""
+        judges = [Judge([s.captions for s in part], self.settings) for _, part in self.data.parts]
+        for start in tqdm(range(0, len(self.candidates), _CAPTIONS_A_BLOCK), "rewards", delay=1):
+            block = self.candidates[start : start + _CAPTIONS_A_BLOCK]
+            rewards = np.concatenate([judge.rewards(block) for judge in judges], axis=1)
+            yield torch.from_numpy(rewards).to(current_device())

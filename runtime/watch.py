@@ -1,5 +1,6 @@
 """A camera that edgecap opens itself, reads without pause, and reopens when it is lost."""
 
+import atexit
 import logging
 import threading
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from av.video.reformatter import VideoReformatter
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Pixels
-from edgecap.runtime.cameras import PasswordError, SetupError, Shots, find_camera
+from edgecap.runtime.cameras import TIMEOUT, PasswordError, SetupError, Shots, find_camera
 from edgecap.runtime.live import Live
 from edgecap.runtime.narrator import Narrator, OnCaption, OnState, Picture
 from edgecap.runtime.pipeline import Pipeline
@@ -69,6 +70,9 @@ class _Capture:
         self._narrator.close()
         if threading.current_thread() is not self._thread:
             self._thread.join(_CLOSING)
+            if self._thread.is_alive():
+                # A process that unloads its libraries under a thread still in FFmpeg can crash.
+                atexit.register(self._thread.join, 2 * TIMEOUT)
 
     def _run(self) -> None:
         try:

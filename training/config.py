@@ -120,6 +120,8 @@ class BackboneStage(Stage):
     stored_size: PositiveInt = 192  # pixels a side at which pictures are cached
     crop_size: PositiveInt = 128  # pixels a side at which crops are trained on
     degraded: Share = 0.25  # share of crops damaged as cheap cameras damage them
+    grey: Share = 0.0  # share of crops that lose their colour, besides the damaged ones
+    blended: Share = 0.0  # share of crops mixed with another; only the guide labels those
     frozen_layers: NonNegativeInt = 0
     trunk_rate: PositiveFloat = 1.0  # the trunk's learning rate, as a share of the head's
     words: NonNegativeFloat = 0.1  # weight of predicting a photograph's caption words

@@ -7,11 +7,14 @@ import pytest
 import torch
 from transformers import SiglipConfig, SiglipModel
 
+from edgecap.errors import EdgecapError
 from edgecap.training.checkpoint import load_checkpoint
 from edgecap.training.config import RunConfig
 from edgecap.training.data.augment import degrade, random_crop
+from edgecap.training.tasks.backbone import BackboneTask
 from edgecap.training.train import train
 
+LUMA = (0.299, 0.587, 0.114)
 CAPTIONS = {
     "motorcycle_left.png": "a red motorcycle in a garage",
     "rocket.jpg": "a rocket on its launch pad",
@@ -85,6 +88,39 @@ def test_a_guided_backbone_imitates_the_guide_and_leaves_frozen_layers_alone(
     )
     torch.testing.assert_close(after[4].state_dict(), before[4].state_dict(), rtol=0, atol=0)
     assert not torch.equal(after[5].reduce[0].weight, before[5].reduce[0].weight)
+
+
+def guided_task(settings, guide, **changes):
+    stage = {**settings["backbone"], "guide": guide, "degraded": 0, **changes}
+    return BackboneTask(RunConfig.model_validate({**settings, "backbone": stage}))
+
+
+def test_the_guide_keeps_the_colour_that_the_student_loses(settings, backbone):
+    task = guided_task(settings, str(backbone[0]), grey=1)
+    crops, seen, _ = task.draw_crops(task.data.samples(), np.random.default_rng(0))
+    assert np.ptp(crops, axis=3).max() > 100 and not np.ptp(seen, axis=3).any()
+    np.testing.assert_allclose(np.array(seen)[..., 0], np.array(crops) @ LUMA, atol=1)
+
+
+def test_only_the_guide_labels_a_blend(settings, backbone):
+    task, rng = guided_task(settings, str(backbone[0]), blended=1), np.random.default_rng(0)
+    assert set(task(task.data.rows(), rng)) == {"guide map", "guide embedding"}
+    with pytest.raises(EdgecapError, match="only a guide can label blended crops"):
+        guided_task(settings, None, blended=0.5)
+
+
+def test_a_blend_holds_both_pictures_and_other_crops_keep_their_origin(settings, backbone):
+    task = guided_task(settings, str(backbone[0]), blended=0.5)
+    pair = task.data.samples()[:2]
+    task.pictures = {s: np.full((1, 72, 72, 3), 200 * at, np.uint8) for at, s in enumerate(pair)}
+    crops, _, origins = task.draw_crops(pair * 20, np.random.default_rng(0))
+    assert 10 < len(origins) < 30
+    for row, crop in enumerate(crops):
+        drift = abs(crop.mean() - 200 * (row % 2))
+        if row in origins:
+            assert origins[row] == (pair[row % 2], 0) and drift == 0
+        else:
+            assert 39 <= drift <= 101
 
 
 def test_augmentation_gives_grey_and_dim_pictures_of_the_right_size():

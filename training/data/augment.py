@@ -4,7 +4,7 @@ import io
 import math
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from edgecap.runtime.arrays import Pixels
 
@@ -18,16 +18,25 @@ def random_crop(picture: Pixels, size: int, rng: np.random.Generator) -> Pixels:
     width, height = (side * min(1, math.sqrt(area * s)) for s in (stretch, 1 / stretch))
     left, top = rng.uniform(0, side - width), rng.uniform(0, side - height)
     box = (left, top, min(side, left + width), min(side, top + height))
-    crop = np.asarray(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, box))
-    return crop[:, ::-1] if rng.random() < 0.5 else crop
+    crop = Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, box)
+    return np.asarray(ImageOps.mirror(crop) if rng.random() < 0.5 else crop)
+
+
+def blend(picture: Pixels, other: Pixels, rng: np.random.Generator) -> Pixels:
+    """Return a double exposure: a picture that a long run cannot have learned by heart."""
+    share = rng.uniform(0.2, 0.5)
+    return np.asarray(Image.blend(Image.fromarray(picture), Image.fromarray(other), share))
+
+
+def without_colour(picture: Pixels) -> Pixels:
+    """Return the picture in grey, still with three channels."""
+    return np.asarray(Image.fromarray(picture).convert("L").convert("RGB"))
 
 
 def degrade(picture: Pixels, rng: np.random.Generator) -> Pixels:
     """Return the picture as a camera might give it: grey, dim, hazy, noisy, blocky or stamped."""
     grey, dim, hazy, noisy, blocky, stamped = rng.random(6) < (0.45, 0.45, 0.25, 0.25, 0.25, 0.3)
-    image = Image.fromarray(picture)
-    if grey:
-        image = image.convert("L").convert("RGB")
+    image = Image.fromarray(without_colour(picture) if grey else picture)
     if hazy:
         image = image.filter(ImageFilter.BoxBlur(rng.uniform(0, 0.8)))
         image = Image.blend(image, Image.new("RGB", image.size, "grey"), rng.uniform(0.1, 0.5))

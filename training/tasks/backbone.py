@@ -15,7 +15,7 @@ from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.vocabulary import content_words
 from edgecap.training.checkpoint import Checkpoint, load_backbone
 from edgecap.training.config import BackboneStage, RunConfig
-from edgecap.training.data.augment import degrade, random_crop
+from edgecap.training.data.augment import blend, degrade, random_crop, without_colour
 from edgecap.training.data.cache import ArrayCache
 from edgecap.training.data.features import load_features
 from edgecap.training.data.media import read_pictures, readable
@@ -30,6 +30,8 @@ from edgecap.training.networks.mobilenet import MobileNetV3
 
 _PREDICTED_WORDS = 2000
 
+Origins = dict[int, tuple[Sample, int]]  # a batch row's sample and frame; a blend has none
+
 
 class BackboneTask(Task):
     """Each loss applies to the pictures that have its target, so SigLIP need not see them all."""
@@ -37,6 +39,8 @@ class BackboneTask(Task):
     def __init__(self, config: RunConfig) -> None:
         super().__init__()
         self.stage = stage = config.backbone
+        if stage.blended and not stage.guide:
+            raise EdgecapError("only a guide can label blended crops: set guide, or blended to 0")
         self.backbone = _initial_backbone(stage)
         self.checkpoint = Checkpoint(backbone=self.backbone)
         # Held in a checkpoint, the guide is neither trained nor saved with the task.
@@ -84,29 +88,10 @@ class BackboneTask(Task):
         return self.stage.trunk_rate if parameter_name.startswith("backbone.trunk.") else 1.0
 
     def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
-        samples = [sample for _, sample in rows]
-        clips = [self.pictures[sample] for sample in samples]
-        frames = [rng.integers(len(clip)) for clip in clips]
-        crops = [
-            random_crop(c[f], self.stage.crop_size, rng) for c, f in zip(clips, frames, strict=True)
-        ]
-        seen = [
-            degrade(crop, rng) if rng.random() < self.stage.degraded else crop for crop in crops
-        ]
+        crops, seen, origins = self.draw_crops([sample for _, sample in rows], rng)
         maps = self.backbone.forward_map(_pixels(seen))
         features = self.backbone.forward_head(maps).float()
-
-        losses = {}
-        if at := [row for row, sample in enumerate(samples) if sample in self.embeddings]:
-            targets = _unit(np.stack([self.embeddings[samples[row]][frames[row]] for row in at]))
-            losses["embedding"] = embedding_loss(features[at], targets - self.centre)
-        if at := [row for row, sample in enumerate(samples) if sample in self.words]:
-            shares = torch.zeros(len(at), self.word_head.out_features, device=features.device)
-            for share, row in zip(shares, at, strict=True):
-                ids, weights = self.words[samples[row]]
-                share[ids] = share.new_tensor(weights)
-            logits = self.word_head(F.layer_norm(features[at], features.shape[1:]))
-            losses["words"] = self.stage.words * F.cross_entropy(logits, shares)
+        losses = self.label_losses(features, origins)
         if guide := self.guide.backbone:
             # The guide sees the clean crop, so the student learns to see through the damage.
             with torch.no_grad(), autocast():
@@ -115,6 +100,47 @@ class BackboneTask(Task):
             standard = F.batch_norm(guide_maps.float(), None, None, training=True)
             losses["guide map"] = 4 * F.smooth_l1_loss(self.map_head(maps).float(), standard)
             losses["guide embedding"] = embedding_loss(features, guide_features)
+        return losses
+
+    def draw_crops(
+        self, samples: Sequence[Sample], rng: np.random.Generator
+    ) -> tuple[list[Pixels], list[Pixels], Origins]:
+        """Return clean crops, the same as the student sees them, and where they came from."""
+        stage = self.stage
+        plain, origins = [], {}
+        for row, sample in enumerate(samples):
+            clip = self.pictures[sample]
+            frame = int(rng.integers(len(clip)))
+            plain.append(random_crop(clip[frame], stage.crop_size, rng))
+            if rng.random() >= stage.blended:
+                origins[row] = sample, frame
+        crops = [
+            c if row in origins else blend(c, plain[row - 1], rng) for row, c in enumerate(plain)
+        ]
+        seen = [without_colour(crop) if rng.random() < stage.grey else crop for crop in crops]
+        return (
+            crops,
+            [degrade(c, rng) if rng.random() < stage.degraded else c for c in seen],
+            origins,
+        )
+
+    def label_losses(self, features: Tensor, origins: Origins) -> dict[str, Tensor]:
+        """Return the losses against SigLIP and the captions, for the crops that have them."""
+        losses = {}
+        embeddings = {
+            row: self.embeddings[sample][frame]
+            for row, (sample, frame) in origins.items()
+            if sample in self.embeddings
+        }
+        if embeddings:
+            targets = _unit(np.stack([*embeddings.values()])) - self.centre
+            losses["embedding"] = embedding_loss(features[[*embeddings]], targets)
+        if words := {row: self.words[s] for row, (s, _) in origins.items() if s in self.words}:
+            shares = torch.zeros(len(words), self.word_head.out_features, device=features.device)
+            for share, (ids, weights) in zip(shares, words.values(), strict=True):
+                share[ids] = share.new_tensor(weights)
+            logits = self.word_head(F.layer_norm(features[[*words]], features.shape[1:]))
+            losses["words"] = self.stage.words * F.cross_entropy(logits, shares)
         return losses
 
     def validate(self) -> dict[str, float]:

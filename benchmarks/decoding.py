@@ -202,7 +202,7 @@ def main(
 ) -> None:
     captioner = Captioner(model, threads=threads)
     if manifest:
-        quality(captioner, manifest, work / "keyed" / manifest.stem)
+        quality(captioner, manifest, work / "keyed")
     else:
         speed(captioner, work / "decoding", threads, rounds, clock)
 

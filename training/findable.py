@@ -21,9 +21,8 @@ class ClipIndex:
         frequency = Counter(word for document in documents for word in document)
         self._columns = {word: column for column, word in enumerate(frequency)}
         self._idf = np.log(len(documents) / np.array(list(frequency.values())))
-        counts = self._matrix(documents)
-        self._holders = counts.sign().T.tocsr()
-        table = counts.log1p().multiply(self._idf).tocsr()
+        self._counts = self._matrix(documents)
+        table = self._counts.log1p().multiply(self._idf).tocsr()
         norms = np.sqrt(table.multiply(table).sum(axis=1)).clip(min=1e-12)
         self._table = table.multiply(1 / norms[:, None]).T.tocsr()
 
@@ -40,7 +39,7 @@ class ClipIndex:
         """Return how many of a caption's content words no reference has, (captions, clips)."""
         words = [Counter(set(content_words(caption))) for caption in captions]
         said = np.array([[len(own)] for own in words])
-        unsupported: Array = said - (self._matrix(words) @ self._holders).toarray()
+        unsupported: Array = said - (self._matrix(words) @ self._counts.sign().T).toarray()
         return unsupported
 
     def _matrix(self, documents: Sequence[Counter[str]]) -> sparse.csr_array:

@@ -1,10 +1,34 @@
 """Write captions for a whole batch at once, under the same word rules as the device."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
+from edgecap.runtime.arrays import Array
 from edgecap.runtime.search import WordRules
+from edgecap.training.data.batches import feature_batch, token_batch
+from edgecap.training.hardware import autocast
 from edgecap.training.networks.univl import CaptionNet, Memory
+
+_CLIPS_A_BATCH = 128
+
+
+@torch.no_grad()
+def draw_captions(
+    net: CaptionNet, texts: Sequence[str], clips: Sequence[Array], each: int, temperature: float
+) -> list[list[str]]:
+    """Return `each` random captions for every clip, given its text input and its features."""
+    drawn = []
+    for start in tqdm(range(0, len(clips), _CLIPS_A_BATCH), "captions", delay=1, mininterval=1):
+        batch = slice(start, start + _CLIPS_A_BATCH)
+        with autocast():
+            features = feature_batch(clips[batch], net.config.frames)
+            memory = net.encode(token_batch(net, texts[batch]), features)[2]
+            tokens = sample_captions(net, memory, each, temperature)
+        drawn += [_spell(net, own) for own in tokens.split(each)]
+    return drawn
 
 
 @torch.no_grad()
@@ -39,8 +63,7 @@ def sample_captions(net: CaptionNet, memory: Memory, each: int, temperature: flo
     return tokens
 
 
-def spell(net: CaptionNet, tokens: Tensor) -> list[str]:
-    """Return the sentences that `sample_captions` wrote."""
+def _spell(net: CaptionNet, tokens: Tensor) -> list[str]:
     vocabulary = net.vocabulary
     markers = {vocabulary.start, vocabulary.end, vocabulary.pad}
     return [vocabulary.decode(i for i in row if i not in markers) for row in tokens.tolist()]

@@ -6,25 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
 from edgecap.runtime.vocabulary import Vocabulary
 from edgecap.training.checkpoint import load_checkpoint
 from edgecap.training.config import RunConfig
-from edgecap.training.data.batches import feature_batch, pad_tokens, text_inputs, token_batch
+from edgecap.training.data.batches import feature_batch, pad_tokens, text_inputs
 from edgecap.training.data.features import load_features
 from edgecap.training.data.mixture import Row
-from edgecap.training.hardware import autocast, current_device
+from edgecap.training.hardware import current_device
 from edgecap.training.losses import attention_loss, masked_mse, merge_logits, soft_cross_entropy
 from edgecap.training.pruning import id_map
-from edgecap.training.rollout import sample_captions, spell
+from edgecap.training.rollout import draw_captions
 from edgecap.training.tasks.caption import CaptionTask
 
 _LABELS_A_SAMPLE = 2
 _LABEL_TEMPERATURE = 0.5  # fluent, yet not always the one safest sentence
-_LABEL_BATCH = 128
 
 
 class DistillTask(CaptionTask):
@@ -151,25 +149,20 @@ class DistillTask(CaptionTask):
         clocks = [(np.arange(length)[:, None] + 0.5) / length for length in lengths]
         return feature_batch(clocks, self.net.config.frames, rng)[:, :, 0].cpu().numpy()
 
-    @torch.no_grad()
     def _write_labels(self) -> dict[Row, list[str]]:
         """Have the teacher caption the sets that ask for it, dropping samples it cannot see."""
         self.data = self.data.only(
             lambda row: self.needs_captions(row) or row[1] in self.teacher_features
         )
-        teacher = self.teacher.captioner()
         rows = [row for row in self.data.rows() if row[0].teacher_labels]
-        labels = {}
-        for start in tqdm(range(0, len(rows), _LABEL_BATCH), "labels", delay=1, mininterval=1):
-            batch = rows[start : start + _LABEL_BATCH]
-            text = token_batch(teacher, text_inputs(self.net.config, batch))
-            clips = [self.teacher_features[sample] for _, sample in batch]
-            with autocast():
-                memory = teacher.encode(text, feature_batch(clips, teacher.config.frames))[2]
-                tokens = sample_captions(teacher, memory, _LABELS_A_SAMPLE, _LABEL_TEMPERATURE)
-            for row, own in zip(batch, tokens.split(_LABELS_A_SAMPLE), strict=True):
-                labels[row] = spell(teacher, own)
-        return labels
+        labels = draw_captions(
+            self.teacher.captioner(),
+            text_inputs(self.net.config, rows),
+            [self.teacher_features[sample] for _, sample in rows],
+            _LABELS_A_SAMPLE,
+            _LABEL_TEMPERATURE,
+        )
+        return dict(zip(rows, labels, strict=True))
 
 
 def _layer_index(name: str, layer: int, depth: int) -> int:

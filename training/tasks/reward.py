@@ -24,11 +24,11 @@ from edgecap.training.findable import ClipIndex
 from edgecap.training.forecast import Forecast
 from edgecap.training.grammar import Phrasebook
 from edgecap.training.hardware import autocast, current_device
-from edgecap.training.rollout import sample_captions, spell
+from edgecap.training.rollout import draw_captions
 from edgecap.training.tasks.caption import CaptionTask
 
 _TEMPERATURE = 0.6  # explore near what beam search would say, not in the tail
-_DRAWS_A_CLIP, _CLIPS_A_BATCH = 8, 128
+_DRAWS_A_CLIP = 8
 _CAPTIONS_A_BLOCK = 2000
 # Matching a lone reference word for word scores 10, which would drown out every other clip.
 _TOP_CIDER = 3.0
@@ -95,18 +95,12 @@ class RewardTask(CaptionTask):
     def _clips(self, rows: Sequence[Row]) -> Tensor:
         return feature_batch([self.features[sample] for _, sample in rows], self.net.config.frames)
 
-    @torch.no_grad()
     def _draw_candidates(self, seed: int) -> list[str]:
         """Return the well-formed captions among those that the student draws, shortest first."""
-        net = self.net
         rows = self.data.epoch(seed, 0, math.ceil(self.settings.draws / _DRAWS_A_CLIP))
-        said: set[str] = set()
-        for start in tqdm(range(0, len(rows), _CLIPS_A_BATCH), "candidates", delay=1):
-            batch = rows[start : start + _CLIPS_A_BATCH]
-            with autocast():
-                text = token_batch(net, text_inputs(net.config, batch))
-                memory = net.encode(text, self._clips(batch))[2]
-                said.update(spell(net, sample_captions(net, memory, _DRAWS_A_CLIP, _TEMPERATURE)))
+        texts, clips = text_inputs(self.net.config, rows), [self.features[s] for _, s in rows]
+        drawn = draw_captions(self.net, texts, clips, _DRAWS_A_CLIP, _TEMPERATURE)
+        said = {caption for own in drawn for caption in own}
         book = Phrasebook(text for sample in self.data.samples() for text in sample.captions)
         candidates = [text for text in said if book.accepts(text)]
         if not candidates:

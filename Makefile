@@ -3,13 +3,18 @@ BIN := .venv/bin
 # A strict editable install links each file, so a file added or removed needs a new one.
 FILES := $(shell find sdk runtime targets training converters -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 
-.PHONY: demo test lint wheel test-arm test-wheel test-git
+.PHONY: demo test lint wheel test-oldest test-arm test-wheel test-git
 
 demo: .venv/base-$(FILES)
 	@$(BIN)/edgecap demo
 
 test: .venv/dev-$(FILES)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+# The PyAV that Python 3.10, and so a Jetson, gets. Its FFmpeg reads some files differently.
+test-oldest: .venv/dev-$(FILES)
+	$(BIN)/pip install -q --upgrade --no-deps --target build/oldest av==17.1.0
+	PYTHONPATH=build/oldest OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/runtime
 
 lint: .venv/dev-$(FILES)
 	$(BIN)/ruff check .

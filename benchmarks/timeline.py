@@ -30,7 +30,7 @@ def join(clips: list[Path], out: Path) -> list[float]:
     ends, count = [], 0
     with av.open(out, "w") as container:
         stream = container.add_stream("libx264", FPS, {"preset": "veryfast"})
-        stream.width, stream.height = 320, 240
+        stream.codec_context.width, stream.codec_context.height = 320, 240
         for clip in clips:
             with av.open(clip) as source:
                 for frame in source.decode(video=0):

@@ -19,6 +19,7 @@ from av.video.stream import VideoStream
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.formats import PARTIAL_WARNING
+from edgecap.runtime.media import ANY_TAGS
 from edgecap.runtime.narrator import Picture
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.scenes import INTERVAL
@@ -148,7 +149,7 @@ def _network(url: str) -> Shots:
     began, opened, recording = monotonic(), False, False
     try:
         with av.open(
-            url, container_options=_STREAM_OPTIONS, timeout=TIMEOUT, metadata_errors="replace"
+            url, "r", container_options=_STREAM_OPTIONS, timeout=TIMEOUT, **ANY_TAGS
         ) as container:
             if not container.streams.video:
                 raise EdgecapError("the stream has no video")

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
+from edgecap.runtime.media import picture_shape
 from edgecap.runtime.track import Coded, Track
 
 CHEAP_PIXELS = 8_000_000  # in a whole clip (four 1080p frames); short cuts would save little
@@ -48,8 +49,7 @@ def plan(
     track: Track, table: Table | None, start: int, end: int, count: int, exact: bool
 ) -> list[Run]:
     """Choose `count` frames between two times. A searchable track needs no `table`."""
-    stream = track.media.stream
-    pixels = (end - start) / (track.step or 1) * stream.width * stream.height
+    pixels = (end - start) / (track.step or 1) * math.prod(picture_shape(track.media.stream))
     exact = exact or 0 < pixels <= CHEAP_PIXELS
     if table is None:
         keys = [] if exact else _search_keys(track, start, end, count)

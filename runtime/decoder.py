@@ -12,7 +12,7 @@ import av
 from av.video.codeccontext import VideoCodecContext
 
 from edgecap.runtime.choosing import Run
-from edgecap.runtime.media import Media, open_media
+from edgecap.runtime.media import Media, open_media, picture_shape
 from edgecap.runtime.track import Coded, Track
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ def decode_runs(
     media = track.media
     if any(run.wanted != [run.key] for run in runs):
         return _decode(track, runs, size, threads, convert)
-    large = media.stream.width * media.stream.height >= _SHARED_PIXELS
+    large = math.prod(picture_shape(media.stream)) >= _SHARED_PIXELS
     shareable = large and track.searchable and isinstance(media.source, Path)
     if not (shareable and threads > 1 and 1 < len(runs) <= _SHARED_FRAMES):
         return _decode(track, runs, size, 1, convert)

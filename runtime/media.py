@@ -2,11 +2,12 @@
 
 import io
 import stat
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import av
 from av.container import InputContainer
@@ -21,9 +22,9 @@ MAX_FPS = 1000
 
 # Formats that hold their own pictures. Playlists, concat lists, SDP and numbered image sequences
 # name other files or hosts, and are left out on purpose.
-_FORMATS = """apng asf avi dhav dv flv gif ivf matroska mov mpeg mpegts mxf nut ogg rm yuv4mpegpipe
-    h264 hevc m4v mjpeg mpegvideo mpjpeg obu
-    bmp_pipe j2k_pipe jpeg_pipe pgm_pipe png_pipe ppm_pipe tiff_pipe webp_pipe
+_FORMATS = """apng asf avi dhav dv flv gif ivf matroska mov mpeg mpegts mxf nut ogg rm webp_anim
+    h264 hevc m4v mjpeg mpegvideo mpjpeg obu yuv4mpegpipe
+    bmp_pipe j2k_pipe jpeg_mpf jpeg_pipe pgm_pipe png_pipe ppm_pipe tiff_pipe webp_pipe
     aac flac mp3 wav"""  # sound is opened only to say that it has no picture
 
 _OPTIONS = {
@@ -35,6 +36,14 @@ _OPTIONS = {
     # Stands in for FFmpeg's silent guess of 25, so that a missing rate can be recognised.
     "framerate": str(MAX_FPS + 1),
 }
+
+# For av.open. Before version 19, which Python 3.10 cannot install, PyAV must be told to accept
+# tags that are not UTF-8. From then on it always does, and refuses the argument.
+ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
+# Options are given before the format is known, so some always go unused.
+warnings.filterwarnings("ignore", "The demuxer did not use", module=r"edgecap\.")
 
 
 @dataclass(frozen=True)
@@ -72,12 +81,14 @@ class Media:
     def _open(self) -> None:
         self.container = _open_container(self.source, self._file, self.data)
         self.stream = _main_stream(self.source, self.container)
-        self.check_size(self.stream.width, self.stream.height)
+        self.check_size(*picture_shape(self.stream))
 
     @property
     def format(self) -> str:
         """FFmpeg's short name for the container, such as "mov" or "mpegts"."""
-        return self.container.format.name.partition(",")[0]
+        name = self.container.format.name.partition(",")[0]
+        # A phone's JPEG that lists its gain map or previews is still one photo.
+        return "jpeg_pipe" if name == "jpeg_mpf" else name
 
     def check_size(self, width: int, height: int) -> None:
         """Refuse a picture with too many pixels."""
@@ -86,6 +97,11 @@ class Media:
                 f"{self.source}: the picture is {width}x{height}, above the limit of "
                 f"{self.max_pixels / 1e6:g} megapixels; scale it down"
             )
+
+
+def picture_shape(stream: VideoStream) -> tuple[int, int]:
+    """Return a stream's width and height, which are 0 until something has told them."""
+    return stream.codec_context.width, stream.codec_context.height
 
 
 @contextmanager
@@ -117,10 +133,9 @@ def _open_container(source: Source, file: IO[bytes], data: FileBytes) -> InputCo
     file.seek(0)
     try:
         if isinstance(source, Upload):
-            unnamed = _Unnamed(file)
-            return av.open(unnamed, "r", container_options=_OPTIONS, metadata_errors="replace")
+            return av.open(_Unnamed(file), "r", container_options=_OPTIONS, **ANY_TAGS)
         options = {**_OPTIONS, "fd": str(file.fileno())}
-        return av.open("fd:", "r", container_options=options, metadata_errors="replace")
+        return av.open("fd:", "r", container_options=options, **ANY_TAGS)
     except av.FFmpegError as error:
         kinds = {box.kind for box in boxes(data, 0, data.size)}
         if b"ftyp" in kinds and not kinds & {b"moov", b"meta"}:

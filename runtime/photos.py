@@ -10,7 +10,7 @@ from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
 from edgecap.runtime.decoder import configure
 from edgecap.runtime.heif import Grid, find_grid
-from edgecap.runtime.media import Media
+from edgecap.runtime.media import Media, picture_shape
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.structure import jpeg_header, tiff_holds_jpeg
 
@@ -62,7 +62,7 @@ def _decode(media: Media, stream: VideoStream, packet: "av.Packet[Any]") -> av.V
         return (stream.decode(packet) or stream.decode(None))[0]
     except (av.FFmpegError, IndexError) as error:
         if media.format == "webp_pipe" and media.data.read(30, 4) == b"ANIM":
-            cause = "animated WebP cannot be read; convert it to GIF or MP4"
+            cause = "animated WebP needs a newer PyAV; convert it to GIF or MP4"
         else:
             limit = f"{media.max_pixels / 1e6:g} megapixels"
             cause = f"the photo is damaged, of a rare kind or above {limit}; save it as JPEG"
@@ -74,9 +74,9 @@ def _join_tiles(media: Media, grid: Grid, size: int) -> av.VideoFrame:
     by_item = {s.id: s for s in media.container.streams.video if s.codec_context is not None}
     streams = [by_item[item] for item in dict.fromkeys(grid.tiles) if item in by_item]
     unreadable = EdgecapError(f"{media.source}: the photo's tiles are damaged; export it as JPEG")
-    if not streams or not streams[0].width * streams[0].height * grid.width * grid.height:
+    width, height = picture_shape(streams[0]) if streams else (0, 0)
+    if not width * height * grid.width * grid.height:
         raise unreadable
-    width, height = streams[0].width, streams[0].height
     columns, rows = -(-grid.width // width), -(-grid.height // height)
     if columns * rows != len(grid.tiles):
         raise unreadable
@@ -87,8 +87,9 @@ def _join_tiles(media: Media, grid: Grid, size: int) -> av.VideoFrame:
     # Tiles that are coded alike share a decoder, and so its buffers.
     decoders = {stream.codec_context.extradata: stream for stream in streams}
     for stream in decoders.values():
-        media.check_size(stream.width * columns, stream.height * rows)
-        configure(stream.codec_context, media, (grid.width, grid.height), size)
+        context = stream.codec_context
+        media.check_size(context.width * columns, context.height * rows)
+        configure(context, media, (grid.width, grid.height), size)
     for packet in media.container.demux(streams):
         if packet.size:
             stream = decoders[packet.stream.codec_context.extradata]

@@ -96,25 +96,29 @@ class Resizer:
         return array[middles(len(array), rows)] if len(array) > rows else array.copy()
 
     def _squash(self, frame: av.VideoFrame, pixel_format: str) -> Array:
-        # An interlaced frame weaves two moments together; one field is kept.
-        fields = 2 if frame.interlaced_frame else 1
-        small = self._reformatter.reformat(
-            frame, self.size, self.size * fields, pixel_format, threads=1
-        )
-        return small.to_ndarray()[::fields]
+        if frame.interlaced_frame:  # two moments woven together
+            frame = _filtered(frame, "field", ["top"])
+        small = self._reformatter.reformat(frame, self.size, self.size, pixel_format, threads=1)
+        return small.to_ndarray()
+
+
+def _filtered(frame: av.VideoFrame, name: str, settings: list[str]) -> av.VideoFrame:
+    """Pass a frame through one of FFmpeg's filters, once for each of `settings`."""
+    graph = av.filter.Graph()
+    graph.threads = 1
+    source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
+    filters = [graph.add(name, setting) for setting in settings]
+    graph.link_nodes(source, *filters, graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return graph.vpull()
 
 
 def _upright(pixels: Array, frame: av.VideoFrame) -> Array:
     """Apply the turn and the mirroring that a video's header or a photo's Exif asks for."""
     # PyAV frees a colour profile's name twice on listing side data, and version 17 fails on Exif,
     # so both are removed first. frame.side_data would also leave a reference cycle.
-    graph = av.filter.Graph()
-    graph.threads = 1
-    source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
-    removals = [graph.add("sidedata", f"mode=delete:type={kind}") for kind in _AWKWARD_SIDE_DATA]
-    graph.link_nodes(source, *removals, graph.add("buffersink")).configure()
-    graph.vpush(frame)
-    matrix = SideDataContainer(graph.vpull()).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    bare = _filtered(frame, "sidedata", [f"mode=delete:type={kind}" for kind in _AWKWARD_SIDE_DATA])
+    matrix = SideDataContainer(bare).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return pixels
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) goes to (ax + cy, bx + dy)

@@ -20,7 +20,7 @@ def main(out: str) -> None:
     frames = SCENE_SECONDS * FPS
     with av.open(out, "w") as container:
         stream = container.add_stream("libx264", FPS, {"crf": "26", "g": str(FPS)})
-        stream.width, stream.height = WIDTH, HEIGHT
+        stream.codec_context.width, stream.codec_context.height = WIDTH, HEIGHT
         for name in SCENES:
             photo = Image.fromarray(getattr(data, name)())
             photo = ImageOps.fit(photo, (WIDTH, HEIGHT), centering=(0.5, 0))

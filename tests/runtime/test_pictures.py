@@ -7,6 +7,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -110,6 +111,17 @@ def test_the_further_pictures_in_a_phone_photo_are_not_frames(cat):
     assert_photo(read(encode(cat, "jpeg") + b"\0\0\0\x18ftypmp42\xff\xd8\xff\xe0 a clip"), cat)
 
 
+def test_a_phone_photo_with_a_gain_map_is_turned_limited_and_read_when_cut(cat):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encode(cat, "mpo", exif=exif, save_all=True, append_images=[cat.reduce(4).convert("L")])
+    assert_photo(read(data), cat.transpose(Image.Transpose.ROTATE_270))
+    assert_photo(read(data[:-100]), cat.transpose(Image.Transpose.ROTATE_270))
+    assert read(data[: len(data) // 2]).partial
+    with pytest.raises(EdgecapError, match="451x300, above the limit"):
+        read(data, max_pixels=10_000)
+
+
 def test_a_tiled_heic_is_joined_cropped_and_turned():
     # gradient(150, 200) saved by libheif as 4 by 3 tiles of 64 pixels, with orientation 7.
     data = (Path(__file__).parent / "data" / "tiled.heic").read_bytes()
@@ -128,9 +140,21 @@ def test_half_a_jpeg_is_partial_and_half_a_png_an_error(cat):
         read(png[: len(png) // 2])
 
 
-def test_kinds_that_ffmpeg_cannot_decode_are_named(cat):
-    with pytest.raises(EdgecapError, match="animated WebP"):
-        read(encode(cat, "webp", save_all=True, append_images=[cat.rotate(180)]))
+def test_an_animated_webp_is_a_video_where_ffmpeg_can_read_it(cat):
+    poses = [cat, cat.rotate(180)]
+    data = encode(cat, "webp", save_all=True, append_images=poses[1:], duration=500)
+    if "webp_anim" not in av.formats_available:
+        with pytest.raises(EdgecapError, match="animated WebP needs a newer PyAV"):
+            read(data)
+        return
+    clip = read(data)
+    assert ([frame.time for frame in clip.frames], clip.end) == ([0, 0.5], 1)
+    assert all(error(f.pixels, pose) < 3 for f, pose in zip(clip.frames, poses, strict=True))
+    with pytest.raises(EdgecapError, match="451x300, above the limit"):
+        read(data, max_pixels=10_000)
+
+
+def test_a_kind_that_ffmpeg_cannot_decode_is_named(cat):
     with pytest.raises(EdgecapError, match="JPEG inside TIFF"):
         read(encode(cat, "tiff", compression="jpeg"))
 

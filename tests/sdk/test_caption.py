@@ -87,7 +87,9 @@ def test_an_empty_file_has_an_error_of_its_own(captioner, tmp_path):
 def test_one_file_prints_its_caption_alone_without_heavy_imports(edgecap, captioner):
     result = edgecap("caption", DEMO_CLIP, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     assert (result.returncode, result.stdout) == (0, captioner.caption(DEMO_CLIP).text + "\n")
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    lines = result.stderr.splitlines()
+    assert [line for line in lines if not line.startswith("import time:")] == []
+    imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "av" in imported
     assert not imported & {"torch", "onnx", "PIL", "cv2", "edgecap.runtime.live"}
 

@@ -27,7 +27,7 @@ def film(tmp_path):
         pictures = [picture for picture, seconds in shots for _ in range(round(seconds * fps))]
         with av.open(tmp_path / "film.mp4", "w") as container:
             stream = container.add_stream("libx264", fps, {"preset": "ultrafast"})
-            stream.width, stream.height = SIZE
+            stream.codec_context.width, stream.codec_context.height = SIZE
             for index, picture in enumerate(pictures):
                 pixels = np.clip(picture + noise[index % 7], 0, 255).astype(np.uint8)
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))

@@ -42,7 +42,7 @@ def video(tmp_path_factory):
     path = tmp_path_factory.mktemp("watch") / "cat.mp4"
     with av.open(path, "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("libx264", 10, {"tune": "zerolatency", "g": "5"})
-        stream.height, stream.width = CAT.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = CAT.shape[:2]
         for _ in range(20):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(CAT, "rgb24")))
         container.mux(stream.encode())

@@ -94,7 +94,7 @@ def write_video():
     def write(path, pictures, fps=4, pixel_aspect=1):
         with av.open(str(path), "w") as container:
             stream = container.add_stream("libx264", fps, {"preset": "ultrafast", "g": "4"})
-            stream.height, stream.width = pictures[0].shape[:2]
+            stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
             stream.codec_context.sample_aspect_ratio = pixel_aspect
             for picture in pictures:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))

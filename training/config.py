@@ -37,6 +37,7 @@ class DataSet(Settings):
     weight: PositiveFloat | None = None  # share of each batch; by default, the set's size
     prompt: str | None = None  # text input that marks the set's style; by default, the model's
     limit: PositiveInt | None = None  # keep this many samples, evenly spread
+    grey: bool = False  # show the footage without its colour, as cameras do at night
     teacher_labels: bool = False  # in `distill`, the teacher writes this set's captions
 
 
@@ -119,11 +120,13 @@ class BackboneStage(Stage):
     sampled_frames: PositiveInt = 4
     stored_size: PositiveInt = 192  # pixels a side at which pictures are cached
     crop_size: PositiveInt = 128  # pixels a side at which crops are trained on
+    guide_size: PositiveInt | None = None  # the same for the guide; by default, `crop_size`
     degraded: Share = 0.25  # share of crops damaged as cheap cameras damage them
     grey: Share = 0.0  # share of crops that lose their colour, besides the damaged ones
     blended: Share = 0.0  # share of crops mixed with another; only the guide labels those
     frozen_layers: NonNegativeInt = 0
     trunk_rate: PositiveFloat = 1.0  # the trunk's learning rate, as a share of the head's
+    embedding: NonNegativeFloat = 1.0  # weight of imitating the image teacher
     words: NonNegativeFloat = 0.1  # weight of predicting a photograph's caption words
 
 

@@ -5,12 +5,17 @@ import json
 import numpy as np
 import pytest
 import torch
+from numpy.linalg import norm
 from transformers import SiglipConfig, SiglipModel
 
 from edgecap.errors import EdgecapError
+from edgecap.runtime.pictures import Resizer
 from edgecap.training.checkpoint import load_checkpoint
-from edgecap.training.config import RunConfig
+from edgecap.training.config import DataSet, RunConfig
 from edgecap.training.data.augment import degrade, random_crop
+from edgecap.training.data.features import load_features
+from edgecap.training.data.media import read_pictures
+from edgecap.training.data.samples import read_samples
 from edgecap.training.tasks.backbone import BackboneTask
 from edgecap.training.train import train
 
@@ -100,6 +105,31 @@ def test_the_guide_keeps_the_colour_that_the_student_loses(settings, backbone):
     crops, seen, _ = task.draw_crops(task.data.samples(), np.random.default_rng(0))
     assert np.ptp(crops, axis=3).max() > 100 and not np.ptp(seen, axis=3).any()
     np.testing.assert_allclose(np.array(seen)[..., 0], np.array(crops) @ LUMA, atol=1)
+
+
+def test_the_guide_can_see_the_same_crop_larger(settings, backbone):
+    task, rng = guided_task(settings, str(backbone[0]), guide_size=128), np.random.default_rng(0)
+    crops, seen, _ = task.draw_crops(task.data.samples(), rng)
+    halved = np.reshape(crops, (-1, 64, 2, 64, 2, 3)).mean(axis=(2, 4))
+    assert np.abs(halved - seen).mean() < 3
+    assert 0 < task(task.data.rows(), rng)["guide map"] < 8
+
+
+def test_the_image_teachers_loss_has_a_weight(settings, backbone):
+    tasks = [guided_task(settings, None, init=str(backbone[0]), embedding=w) for w in (1, 0.25)]
+    whole, part = (t(t.data.rows(), np.random.default_rng(0))["embedding"].item() for t in tasks)
+    assert whole > 0 and part == pytest.approx(whole / 4)
+
+
+def test_a_grey_set_has_features_of_its_own(settings, backbone, tmp_path):
+    model, path = load_checkpoint(backbone[0]), settings["train"][0]["path"]
+    colour, grey = (read_samples(DataSet(path=path, grey=g))[0] for g in (False, True))
+    features = load_features([colour], model, 4, tmp_path)
+    features |= load_features([grey], model, 4, tmp_path)
+    pictures = read_pictures(colour, 4, Resizer(64))
+    luma = torch.from_numpy((pictures @ LUMA).round()[..., None].repeat(3, axis=3))
+    expected = model.backbone(luma).detach().numpy()
+    assert norm(features[grey] - expected) < norm(features[colour] - expected) / 4
 
 
 def test_only_the_guide_labels_a_blend(settings, backbone):

@@ -22,6 +22,11 @@ def random_crop(picture: Pixels, size: int, rng: np.random.Generator) -> Pixels:
     return np.asarray(ImageOps.mirror(crop) if rng.random() < 0.5 else crop)
 
 
+def resized(picture: Pixels, size: int) -> Pixels:
+    """Return a square picture at `size` pixels a side."""
+    return np.asarray(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR))
+
+
 def blend(picture: Pixels, other: Pixels, rng: np.random.Generator) -> Pixels:
     """Return a double exposure: a picture that a long run cannot have learned by heart."""
     share = rng.uniform(0.2, 0.5)

@@ -63,7 +63,7 @@ class ArrayCache:
 
 
 def _key(sample: Sample) -> str:
-    digest = hashlib.sha256(repr(sample.span).encode())
+    digest = hashlib.sha256(repr(sample.span).encode() + (b"grey" if sample.grey else b""))
     for path in sample.files:
         try:
             status = path.stat()

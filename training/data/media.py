@@ -13,6 +13,7 @@ from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
 from edgecap.runtime.video import Clip, sample_clip
+from edgecap.training.data.augment import without_colour
 from edgecap.training.data.samples import Sample
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,8 @@ def read_clip(sample: Sample, count: int, resizer: Resizer) -> Clip:
 
 def read_pictures(sample: Sample, count: int, resizer: Resizer) -> Pixels:
     """Return up to `count` pictures (n, size, size, 3) spread over the sample."""
-    return np.stack([frame.pixels for frame in read_clip(sample, count, resizer).frames])
+    pictures = [frame.pixels for frame in read_clip(sample, count, resizer).frames]
+    return np.stack([without_colour(p) for p in pictures] if sample.grey else pictures)
 
 
 def readable(

@@ -45,6 +45,7 @@ class Sample:
     span: tuple[float, float] | None = None  # seconds
     transcript: str = ""
     source: str = ""
+    grey: bool = False  # its pictures are read without their colour
 
 
 def read_samples(data: DataSet) -> list[Sample]:
@@ -68,7 +69,7 @@ def read_samples(data: DataSet) -> list[Sample]:
             if span:
                 raise EdgecapError(f"{files[0]}: frames have no clock; give a video or features")
             files = _frames(files[0]) or files
-        samples.append(Sample(files, tuple(captions[clip]), span, transcript, source))
+        samples.append(Sample(files, tuple(captions[clip]), span, transcript, source, data.grey))
     if 0 < (bare := sum(not sample.captions for sample in samples)) < len(samples):
         logger.warning("%s: %d of %d clips have no caption", data.path, bare, len(samples))
     return samples

@@ -15,7 +15,7 @@ from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.vocabulary import content_words
 from edgecap.training.checkpoint import Checkpoint, load_backbone
 from edgecap.training.config import BackboneStage, RunConfig
-from edgecap.training.data.augment import blend, degrade, random_crop, without_colour
+from edgecap.training.data.augment import blend, degrade, random_crop, resized, without_colour
 from edgecap.training.data.cache import ArrayCache
 from edgecap.training.data.features import load_features
 from edgecap.training.data.media import read_pictures, readable
@@ -97,7 +97,10 @@ class BackboneTask(Task):
             with torch.no_grad(), autocast():
                 guide_maps = guide.forward_map(_pixels(crops))
                 guide_features = guide.forward_head(guide_maps).float()
-            standard = F.batch_norm(guide_maps.float(), None, None, training=True)
+            fitted = F.interpolate(
+                guide_maps.float(), maps.shape[2:], mode="bilinear", align_corners=True
+            )
+            standard = F.batch_norm(fitted, None, None, training=True)
             losses["guide map"] = 4 * F.smooth_l1_loss(self.map_head(maps).float(), standard)
             losses["guide embedding"] = embedding_loss(features, guide_features)
         return losses
@@ -111,13 +114,14 @@ class BackboneTask(Task):
         for row, sample in enumerate(samples):
             clip = self.pictures[sample]
             frame = int(rng.integers(len(clip)))
-            plain.append(random_crop(clip[frame], stage.crop_size, rng))
+            plain.append(random_crop(clip[frame], stage.guide_size or stage.crop_size, rng))
             if rng.random() >= stage.blended:
                 origins[row] = sample, frame
         crops = [
             c if row in origins else blend(c, plain[row - 1], rng) for row, c in enumerate(plain)
         ]
-        seen = [without_colour(crop) if rng.random() < stage.grey else crop for crop in crops]
+        seen = [resized(crop, stage.crop_size) for crop in crops]
+        seen = [without_colour(crop) if rng.random() < stage.grey else crop for crop in seen]
         return (
             crops,
             [degrade(c, rng) if rng.random() < stage.degraded else c for c in seen],
@@ -134,7 +138,8 @@ class BackboneTask(Task):
         }
         if embeddings:
             targets = _unit(np.stack([*embeddings.values()])) - self.centre
-            losses["embedding"] = embedding_loss(features[[*embeddings]], targets)
+            loss = embedding_loss(features[[*embeddings]], targets)
+            losses["embedding"] = self.stage.embedding * loss
         if words := {row: self.words[s] for row, (s, _) in origins.items() if s in self.words}:
             shares = torch.zeros(len(words), self.word_head.out_features, device=features.device)
             for share, (ids, weights) in zip(shares, words.values(), strict=True):

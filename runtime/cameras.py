@@ -19,7 +19,7 @@ from av.video.stream import VideoStream
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.runtime.formats import PARTIAL_WARNING
-from edgecap.runtime.media import ANY_TAGS
+from edgecap.runtime.media import open_input
 from edgecap.runtime.narrator import Picture
 from edgecap.runtime.pictures import Resizer
 from edgecap.runtime.scenes import INTERVAL
@@ -148,9 +148,7 @@ def _file(path: Path, fps: float | None) -> Shots:
 def _network(url: str) -> Shots:
     began, opened, recording = monotonic(), False, False
     try:
-        with av.open(
-            url, "r", container_options=_STREAM_OPTIONS, timeout=TIMEOUT, **ANY_TAGS
-        ) as container:
+        with open_input(url, container_options=_STREAM_OPTIONS, timeout=TIMEOUT) as container:
             if not container.streams.video:
                 raise EdgecapError("the stream has no video")
             container.streams.video[0].codec_context.thread_count = 1

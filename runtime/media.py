@@ -3,11 +3,12 @@
 import io
 import stat
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import av
 from av.container import InputContainer
@@ -37,11 +38,10 @@ _OPTIONS = {
     "framerate": str(MAX_FPS + 1),
 }
 
-# For av.open. Before version 19, which Python 3.10 cannot install, PyAV must be told to accept
+# Before version 19, which Python 3.10 cannot install, PyAV must be told to accept
 # tags that are not UTF-8. From then on it always does, and refuses the argument.
-ANY_TAGS: dict[str, Any] = (
-    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-)
+_ANY_TAGS = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+open_input: Callable[..., InputContainer] = partial(av.open, mode="r", **_ANY_TAGS)
 # Options are given before the format is known, so some always go unused.
 warnings.filterwarnings("ignore", "The demuxer did not use", module=r"edgecap\.")
 
@@ -133,9 +133,8 @@ def _open_container(source: Source, file: IO[bytes], data: FileBytes) -> InputCo
     file.seek(0)
     try:
         if isinstance(source, Upload):
-            return av.open(_Unnamed(file), "r", container_options=_OPTIONS, **ANY_TAGS)
-        options = {**_OPTIONS, "fd": str(file.fileno())}
-        return av.open("fd:", "r", container_options=options, **ANY_TAGS)
+            return open_input(_Unnamed(file), container_options=_OPTIONS)
+        return open_input("fd:", container_options={**_OPTIONS, "fd": str(file.fileno())})
     except av.FFmpegError as error:
         kinds = {box.kind for box in boxes(data, 0, data.size)}
         if b"ftyp" in kinds and not kinds & {b"moov", b"meta"}:

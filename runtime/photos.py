@@ -90,10 +90,10 @@ def _join_tiles(media: Media, grid: Grid, size: int) -> av.VideoFrame:
         context = stream.codec_context
         media.check_size(context.width * columns, context.height * rows)
         configure(context, media, (grid.width, grid.height), size)
-    for packet in media.container.demux(streams):
-        if packet.size:
-            stream = decoders[packet.stream.codec_context.extradata]
-            small[packet.stream.id] = shrink.as_stored(_decode(media, stream, packet))
+    for packet in media.container.demux(*streams):
+        if packet.size and isinstance(tile := packet.stream, VideoStream):
+            stream = decoders[tile.codec_context.extradata]
+            small[tile.id] = shrink.as_stored(_decode(media, stream, packet))
     if not small.keys() >= set(grid.tiles):
         raise unreadable
     tiles = [small[item] for item in grid.tiles]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice, pairwise
 from statistics import median
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import av
 from av.format import Flags
@@ -17,8 +17,8 @@ from edgecap.runtime.structure import ending
 
 GUESSED_FPS = 25
 
-_NO_TIMESTAMPS = cast(int, Flags.no_timestamps.value)
-_DISCONTINUOUS = cast(int, Flags.ts_discont.value)
+_NO_TIMESTAMPS = Flags.no_timestamps.value
+_DISCONTINUOUS = Flags.ts_discont.value
 _INDEXED = ("avi", "matroska", "mov")
 _CLOCKLESS = ("jpeg_pipe", "mpjpeg")  # FFmpeg makes up their timestamps without saying so
 _UNORDERED = ("h264", "hevc")  # in AVI, FFmpeg cannot tell when their frames are shown

@@ -124,6 +124,7 @@ class BackboneStage(Stage):
     degraded: Share = 0.25  # share of crops damaged as cheap cameras damage them
     grey: Share = 0.0  # share of crops that lose their colour, besides the damaged ones
     blended: Share = 0.0  # share of crops mixed with another; only the guide labels those
+    settling: NonNegativeInt = 0  # whole pictures that reset the batch norms after each epoch
     frozen_layers: NonNegativeInt = 0
     trunk_rate: PositiveFloat = 1.0  # the trunk's learning rate, as a share of the head's
     embedding: NonNegativeFloat = 1.0  # weight of imitating the image teacher

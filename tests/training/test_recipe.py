@@ -115,6 +115,20 @@ def test_the_guide_can_see_the_same_crop_larger(settings, backbone):
     assert 0 < task(task.data.rows(), rng)["guide map"] < 8
 
 
+def test_settling_fits_the_moving_norms_to_whole_pictures(settings, backbone):
+    task = guided_task(settings, None, init=str(backbone[0]), settling=6, frozen_layers=3).eval()
+    trunk = task.backbone.trunk
+    stem = trunk[0][1].running_mean.clone()
+    task.validate()
+    pictures = [Resizer(64).from_array(task.pictures[s][0], "rgb") for s in task.data.samples()]
+    maps = task.backbone.trunk_layers()[:3](
+        task.backbone.standardise(torch.tensor(np.stack(pictures)))
+    )
+    convolution, batch_norm = trunk[3].reduce
+    torch.testing.assert_close(batch_norm.running_mean, convolution(maps).mean(dim=(0, 2, 3)))
+    assert torch.equal(trunk[0][1].running_mean, stem) and not batch_norm.training
+
+
 def test_the_image_teachers_loss_has_a_weight(settings, backbone):
     tasks = [guided_task(settings, None, init=str(backbone[0]), embedding=w) for w in (1, 0.25)]
     whole, part = (t(t.data.rows(), np.random.default_rng(0))["embedding"].item() for t in tasks)

@@ -54,9 +54,13 @@ class Backbone(nn.Module):
         """Return the trunk's layers in a container that can be sliced."""
         return nn.Sequential(*self.trunk)
 
+    def standardise(self, pixels: Tensor) -> Tensor:
+        """Return the trunk's input, (batch, 3, size, size)."""
+        return ((pixels.float() - self.mean) * self.scale).permute(0, 3, 1, 2)
+
     def forward_map(self, pixels: Tensor) -> Tensor:
         """Return the trunk's last map, (batch, channels, size / 32, size / 32)."""
-        maps: Tensor = self.trunk(((pixels.float() - self.mean) * self.scale).permute(0, 3, 1, 2))
+        maps: Tensor = self.trunk(self.standardise(pixels))
         return maps
 
     def forward_head(self, maps: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim.swa_utils import update_bn
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array, Pixels
@@ -120,13 +121,12 @@ class BackboneTask(Task):
         crops = [
             c if row in origins else blend(c, plain[row - 1], rng) for row, c in enumerate(plain)
         ]
-        seen = [resized(crop, stage.crop_size) for crop in crops]
-        seen = [without_colour(crop) if rng.random() < stage.grey else crop for crop in seen]
-        return (
-            crops,
-            [degrade(c, rng) if rng.random() < stage.degraded else c for c in seen],
-            origins,
-        )
+        return crops, [self._damage(resized(c, stage.crop_size), rng) for c in crops], origins
+
+    def _damage(self, picture: Pixels, rng: np.random.Generator) -> Pixels:
+        if rng.random() < self.stage.grey:
+            picture = without_colour(picture)
+        return degrade(picture, rng) if rng.random() < self.stage.degraded else picture
 
     def label_losses(self, features: Tensor, origins: Origins) -> dict[str, Tensor]:
         """Return the losses against SigLIP and the captions, for the crops that have them."""
@@ -150,11 +150,27 @@ class BackboneTask(Task):
 
     def validate(self) -> dict[str, float]:
         """Return the mean cosine to SigLIP's centred embedding of each clip's first picture."""
-        resizer = Resizer(self.stage.net.picture_size)
-        pictures = [resizer.from_array(self.pictures[s][0], "rgb") for s in self.held_out]
+        if self.stage.settling:
+            self._settle_norms()
+        pictures = self._whole_pictures(self.held_out)
         features = torch.cat([self.backbone(batch) for batch in _pixels(pictures).split(16)])
         targets = _unit(np.stack([self.embeddings[sample][0] for sample in self.held_out]))
         return {"score": F.cosine_similarity(features, targets - self.centre).mean().item()}
+
+    def _whole_pictures(self, samples: Sequence[Sample]) -> list[Pixels]:
+        resizer = Resizer(self.stage.net.picture_size)
+        return [resizer.from_array(self.pictures[sample][0], "rgb") for sample in samples]
+
+    def _settle_norms(self) -> None:
+        """Measure the batch norms' statistics on what a device sees: no small crops, no blends."""
+        rng = np.random.default_rng(0)
+        samples = [sample for _, sample in self.data.epoch(0, 0, self.stage.settling)]
+        pixels = _pixels([self._damage(picture, rng) for picture in self._whole_pictures(samples)])
+        layers = self.backbone.trunk_layers()
+        frozen, moving = layers[: self.stage.frozen_layers], layers[self.stage.frozen_layers :]
+        batches = pixels.split(self.stage.schedule.batch_size)
+        update_bn((frozen(self.backbone.standardise(batch)) for batch in batches), moving)
+        self.eval()  # update_bn restores only the slice's own mode
 
 
 def _initial_backbone(stage: BackboneStage) -> Backbone:

@@ -104,11 +104,8 @@ def render(path: Path, photos: tuple[str, ...], pan: int) -> Path:
     options = {"preset": "veryfast", "tune": "zerolatency", "g": str(KEYFRAME_SECONDS * FPS)}
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", FPS, {**options, "sc_threshold": "0"})
-        stream.codec_context.width, stream.codec_context.height, stream.codec_context.bit_rate = (
-            WIDTH,
-            HEIGHT,
-            2_000_000,
-        )
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = WIDTH, HEIGHT, 2_000_000
         for name in photos:
             photo = Image.fromarray(getattr(data, name)())
             wide = np.minimum(ImageOps.fit(photo, (WIDTH + pan * frames, HEIGHT)), 247)

@@ -87,9 +87,9 @@ def _join_tiles(media: Media, grid: Grid, size: int) -> av.VideoFrame:
     # Tiles that are coded alike share a decoder, and so its buffers.
     decoders = {stream.codec_context.extradata: stream for stream in streams}
     for stream in decoders.values():
-        context = stream.codec_context
-        media.check_size(context.width * columns, context.height * rows)
-        configure(context, media, (grid.width, grid.height), size)
+        tile_width, tile_height = picture_shape(stream)
+        media.check_size(tile_width * columns, tile_height * rows)
+        configure(stream.codec_context, media, (grid.width, grid.height), size)
     for packet in media.container.demux(*streams):
         if packet.size and isinstance(tile := packet.stream, VideoStream):
             stream = decoders[tile.codec_context.extradata]

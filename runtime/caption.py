@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from edgecap.runtime.arrays import Floats
 from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.timing import Stage
 
@@ -25,6 +26,7 @@ class Caption:
     blank: Blank | None = None  # why there was nothing to describe; `text` then says so
     partial: bool = False  # the file is cut short or damaged, and this is from what was readable
     objects: tuple[Detection, ...] = ()  # best first; none from a model without an object head
+    embedding: Floats | None = field(default=None, compare=False, repr=False)  # None if blank
 
     @property
     def labels(self) -> frozenset[str]:

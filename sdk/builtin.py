@@ -6,6 +6,8 @@ from pathlib import Path
 from edgecap.errors import EdgecapError
 
 DEFAULT_MODEL = "mobilenet"
+WATCHER = "mobilenet"  # finds events for a model that is too slow to look four times a second
+SIGLIP = "siglip"  # only our part of it is in the package; see edgecap.store
 DEMO_CLIP = Path(__file__).parent / "assets" / "demo.mp4"
 
 _MODELS = Path(__file__).parent / "models"
@@ -14,8 +16,8 @@ StrPath = str | os.PathLike[str]
 
 
 def model_names() -> list[str]:
-    """Return the names of the built-in models."""
-    return sorted(folder.name for folder in _MODELS.iterdir())
+    """Return the names of the built-in models that are whole in the package."""
+    return sorted(folder.name for folder in _MODELS.iterdir() if folder.name != SIGLIP)
 
 
 def locate(model: StrPath, form: str) -> Path:

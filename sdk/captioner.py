@@ -5,17 +5,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from edgecap.builtin import StrPath
+from edgecap.builtin import WATCHER, StrPath
 from edgecap.errors import EdgecapError
-from edgecap.runtime.arrays import Array
+from edgecap.runtime.arrays import Array, Floats
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.engines.protocol import Engine
 from edgecap.runtime.model.loading import EngineOptions, load_model
-from edgecap.runtime.model.pipeline import BEAM_WIDTH, Pipeline
+from edgecap.runtime.model.pipeline import BEAM_WIDTH, Pipeline, embedding
 from edgecap.runtime.timing import StageTimer
+from edgecap.store import open_text_tower, text_tower_folder
 from edgecap.targets.catalogue import MAX_THREADS
 
 # Whatever needs PyAV is imported where it is used: `cv2.imshow` hangs if PyAV was imported before
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from edgecap.runtime.live.worker import State
     from edgecap.runtime.media.containers import Upload
     from edgecap.runtime.media.resizing import Color
+    from edgecap.runtime.model.text import TextTower
 
 MAX_BEAM = 32
 MAX_FRAMES = 256
@@ -97,6 +99,34 @@ class Captioner:
         sample = partial(self._sampler.sample, source, options, timer)
         return self._describer.describe(clip_event(sample, self.frames, timer), timer, transcript)
 
+    def embed(
+        self,
+        source: StrPath | Upload | Array | Sequence[Array],
+        *,
+        span: tuple[float, float] | None = None,
+        color: Color = "bgr",
+        fps: float | None = None,
+        max_pixels: int | None = None,
+    ) -> Floats:
+        """Return a unit vector for whatever `caption` takes. Built-in models share one space."""
+        from edgecap.runtime.events.clips import ReadOptions, clip_event
+
+        timer, options = StageTimer(), ReadOptions(span, color, fps, max_pixels)
+        sample = partial(self._sampler.sample, source, options, timer)
+        return embedding(self._describer.sights(clip_event(sample, self.frames, timer), timer))
+
+    def embed_text(self, text: str) -> Floats:
+        """Return a unit vector in the space of `embed`. It needs `edgecap pull siglip`."""
+        vector = self._text_tower.embed(text)
+        if len(vector) != self.pipeline.spec.feature_width:
+            raise EdgecapError(f"{self.model.name}'s features are not in the text tower's space")
+        return vector
+
+    @property
+    def embeds_text(self) -> bool:
+        """Whether the text tower that `embed_text` needs is on this machine."""
+        return text_tower_folder(self.model.name) is not None
+
     def timeline(
         self, source: StrPath | Upload, *, fps: float | None = None, max_pixels: int | None = None
     ) -> Iterator[Caption]:
@@ -149,6 +179,20 @@ class Captioner:
         from edgecap.runtime.live.stream import Stream
 
         return Stream(self._describer, color, on_caption)
+
+    @cached_property
+    def _text_tower(self) -> TextTower:
+        return open_text_tower(self.model.name, self.model.threads)
+
+    @cached_property
+    def _small_watcher(self) -> Pipeline:
+        model = load_model(WATCHER, EngineOptions(self.model.threads))
+        return Pipeline(model.bundle.spec, model.bundle.vocabulary, model.engine)
+
+    @property
+    def _watcher(self) -> Pipeline:
+        """What finds the events of timelines and live sources."""
+        return self._small_watcher if self.pipeline.spec.slow else self.pipeline
 
     def _on_engine(self, engine: Engine) -> Captioner:
         """Return a twin that runs the same graphs on another engine."""

@@ -120,7 +120,10 @@ class OnnxEngine:
 
 
 def open_session(
-    graph: bytes, threads: int, providers: Sequence[Provider] = (), profile: Path | None = None
+    graph: bytes | Path,
+    threads: int,
+    providers: Sequence[Provider] = (),
+    profile: Path | None = None,
 ) -> onnxruntime.InferenceSession:
     """Load one graph with the settings that every edgecap session needs.
 

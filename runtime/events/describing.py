@@ -1,7 +1,7 @@
 """The one way from an event to its caption, for photos, clips, timelines and live sources."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from edgecap.runtime.arrays import Pixels
@@ -9,8 +9,7 @@ from edgecap.runtime.caption import Blank, Caption
 from edgecap.runtime.events.blank import BLANK_TEXTS
 from edgecap.runtime.events.scenes import Look
 from edgecap.runtime.media.resizing import Frame, Resizer
-from edgecap.runtime.model.objects import Detection
-from edgecap.runtime.model.pipeline import Pipeline
+from edgecap.runtime.model.pipeline import Pipeline, Sight, embedding
 from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
 
@@ -40,30 +39,34 @@ class Describer:
     frames: int | None = None  # the most that it takes from an event; by default, all
 
     def describe(self, event: Event, timer: StageTimer, transcript: str = "") -> Caption:
-        looks = self._choose(event.looks) if event.watcher is self.pipeline else []
-        pictures = [] if looks else self._choose(event.pictures)
-        times = tuple([look.time for look in looks] or [frame.time for frame in pictures])
-        objects: tuple[Detection, ...] = ()
+        times = tuple(each.time for each in self._shown(event))
+        caption = Caption("", event.start, event.end, 0.0, times, {}, event.blank, event.partial)
         if event.blank:
-            text, confidence = BLANK_TEXTS[event.blank], 0.0
-        else:
-            sights = [look.sight for look in looks] or self.pipeline.look(
-                map(self._pixels, pictures), timer
+            return replace(
+                caption, text=BLANK_TEXTS[event.blank], milliseconds=timer.milliseconds()
             )
-            sentence = self.pipeline.describe(sights, timer, transcript)
-            text, confidence, objects = sentence.text, sentence.confidence, sentence.objects
-        stages = timer.milliseconds()
-        return Caption(
-            text,
-            event.start,
-            event.end,
-            confidence,
-            times,
-            stages,
-            event.blank,
-            event.partial,
-            objects,
+        sights = self.sights(event, timer)
+        sentence = self.pipeline.describe(sights, timer, transcript)
+        return replace(
+            caption,
+            text=sentence.text,
+            confidence=sentence.confidence,
+            objects=sentence.objects,
+            embedding=embedding(sights),
+            milliseconds=timer.milliseconds(),
         )
+
+    def sights(self, event: Event, timer: StageTimer) -> list[Sight]:
+        """Return what this model sees in an event."""
+        if looks := self._own_looks(event):
+            return [look.sight for look in looks]
+        return self.pipeline.look(map(self._pixels, self._choose(event.pictures)), timer)
+
+    def _own_looks(self, event: Event) -> list[Look]:
+        return self._choose(event.looks) if event.watcher is self.pipeline else []
+
+    def _shown(self, event: Event) -> Sequence[Look | Frame]:
+        return self._own_looks(event) or self._choose(event.pictures)
 
     def _choose(self, items: Sequence[_Item]) -> list[_Item]:
         return [items[index] for index in spread(len(items), self.frames or len(items))]

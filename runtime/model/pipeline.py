@@ -51,6 +51,13 @@ def pooled_evidence(evidence: Floats, frames: int) -> Floats:
     return pooled
 
 
+def embedding(sights: Sequence[Sight]) -> Floats:
+    """Return one unit vector for some pictures, to which each counts the same."""
+    features = np.array([sight.features for sight in sights], np.float32)
+    total: Floats = (features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-9)).sum(0)
+    return total / max(np.linalg.norm(total), np.float32(1e-9))
+
+
 class Pipeline:
     """A loaded model. It keeps no state between calls, so threads may share one."""
 

@@ -43,6 +43,7 @@ class ModelSpec:
     confidence_slope: float  # a logistic curve from mean log-probability to confidence
     confidence_intercept: float
     cue_words: int = 0  # tokens about the objects that the encoder takes instead of a transcript
+    slow: bool = False  # whether a smaller model should find the events that this one describes
     scenes: SceneDistances = SceneDistances()
     # The object head's labels in order, each with the score from which it counts as seen.
     objects: Mapping[str, float] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Other people's transformers, as ONNX graphs that are built without PyTorch."""

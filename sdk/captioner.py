@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -22,6 +22,8 @@ from edgecap.targets.catalogue import MAX_THREADS
 # Whatever needs PyAV is imported where it is used: `cv2.imshow` hangs if PyAV was imported before
 # cv2, and `import edgecap` may well come first.
 if TYPE_CHECKING:
+    from edgecap.runtime.events.following import Setup
+    from edgecap.runtime.events.regions import Region
     from edgecap.runtime.live.stream import Stream
     from edgecap.runtime.live.watch import Watch
     from edgecap.runtime.live.worker import State
@@ -128,7 +130,13 @@ class Captioner:
         return text_tower_folder(self.model.name) is not None
 
     def timeline(
-        self, source: StrPath | Upload, *, fps: float | None = None, max_pixels: int | None = None
+        self,
+        source: StrPath | Upload,
+        *,
+        zones: Mapping[str, Region] | None = None,
+        ignore: Iterable[Region] | None = None,
+        fps: float | None = None,
+        max_pixels: int | None = None,
     ) -> Iterator[Caption]:
         """Caption each event of a video file. Nothing is read until iteration begins.
 
@@ -140,13 +148,17 @@ class Captioner:
 
         timer, options = StageTimer(), ReadOptions(fps=fps, max_pixels=max_pixels)
         reader = self._sampler.reader(source, options, timer, INTERVAL)
-        events = find_events(self.pipeline, reader, timer)
+        regions = self._setup(zones, ignore).regions
+        events = (replace(e, regions=regions) for e in find_events(self.pipeline, reader, timer))
         return caption_timeline(events, self._describer, self.pipeline.spec.scenes.alike)
 
     def watch(
         self,
         source: int | StrPath,
         *,
+        camera: str | None = None,
+        zones: Mapping[str, Region] | None = None,
+        ignore: Iterable[Region] | None = None,
         wait: bool = False,
         fps: float | None = None,
         on_caption: Callable[[Caption], object] | None = None,
@@ -165,10 +177,16 @@ class Captioner:
         """
         from edgecap.runtime.live.watch import Watch
 
-        return Watch(self._describer, source, wait, fps, on_caption, on_state)
+        return Watch(self._setup(zones, ignore, camera), source, wait, fps, on_caption, on_state)
 
     def stream(
-        self, *, color: Color = "bgr", on_caption: Callable[[Caption], object] | None = None
+        self,
+        *,
+        camera: str | None = None,
+        zones: Mapping[str, Region] | None = None,
+        ignore: Iterable[Region] | None = None,
+        color: Color = "bgr",
+        on_caption: Callable[[Caption], object] | None = None,
     ) -> Stream:
         """Start captioning frames that the app will `push`. Each camera needs its own stream.
 
@@ -178,7 +196,19 @@ class Captioner:
         """
         from edgecap.runtime.live.stream import Stream
 
-        return Stream(self._describer, color, on_caption)
+        return Stream(self._setup(zones, ignore, camera, color), on_caption)
+
+    def _setup(
+        self,
+        zones: Mapping[str, Region] | None,
+        ignore: Iterable[Region] | None,
+        camera: str | None = None,
+        color: Color = "bgr",
+    ) -> Setup:
+        from edgecap.runtime.events.following import Setup
+        from edgecap.runtime.events.regions import Regions
+
+        return Setup(self._watcher, self._describer, Regions.parse(zones, ignore), color, camera)
 
     @cached_property
     def _text_tower(self) -> TextTower:

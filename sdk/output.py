@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from edgecap.runtime.caption import Caption
+from edgecap.runtime.model.objects import Detection
 
 _PHOTO_SECONDS = 1.0  # players refuse a cue that has no length
 
@@ -18,10 +19,20 @@ def fields(caption: Caption, source: str) -> dict[str, object]:
         "confidence": round(caption.confidence, 3),
         "blank": caption.blank,
         "partial": caption.partial,
-        "objects": [
-            {"label": o.label, "score": round(o.score, 3), "box": [round(x, 3) for x in o.box]}
-            for o in caption.objects
-        ],
+        "objects": [object_fields(each) for each in caption.objects],
+        **({"zones": list(caption.zones)} if caption.jpeg or caption.time else {}),
+        **({"camera": caption.camera} if caption.camera else {}),
+        **({"time": caption.time.isoformat(timespec="milliseconds")} if caption.time else {}),
+    }
+
+
+def object_fields(found: Detection) -> dict[str, object]:
+    """Return the JSON form of an object."""
+    return {
+        "label": found.label,
+        "score": round(found.score, 3),
+        "box": [round(x, 3) for x in found.box],
+        **({"zones": list(found.zones)} if found.zones else {}),
     }
 
 

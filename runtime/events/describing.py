@@ -1,13 +1,17 @@
 """The one way from an event to its caption, for photos, clips, timelines and live sources."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
+
+import numpy as np
 
 from edgecap.runtime.arrays import Pixels
 from edgecap.runtime.caption import Blank, Caption
 from edgecap.runtime.events.blank import BLANK_TEXTS
+from edgecap.runtime.events.regions import Regions
 from edgecap.runtime.events.scenes import Look
+from edgecap.runtime.media.pictures import preview, to_jpeg
 from edgecap.runtime.media.resizing import Frame, Resizer
 from edgecap.runtime.model.pipeline import Pipeline, Sight, embedding
 from edgecap.runtime.sampling import spread
@@ -29,6 +33,7 @@ class Event:
     partial: bool = False  # the file is cut short or damaged
     looks: Sequence[Look] = ()  # what `watcher` has already made of the stretch
     watcher: Pipeline | None = None
+    regions: Regions = field(default_factory=Regions)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ class Describer:
     def describe(self, event: Event, timer: StageTimer, transcript: str = "") -> Caption:
         times = tuple(each.time for each in self._shown(event))
         caption = Caption("", event.start, event.end, 0.0, times, {}, event.blank, event.partial)
+        if event.pictures and (best := event.pictures[-1].source) is not None:
+            bgr = best[..., ::-1] if isinstance(best, np.ndarray) and best.ndim == 3 else best
+            caption = replace(caption, jpeg=to_jpeg(preview(bgr, 1920)))
         if event.blank:
             return replace(
                 caption, text=BLANK_TEXTS[event.blank], milliseconds=timer.milliseconds()
@@ -51,7 +59,7 @@ class Describer:
             caption,
             text=sentence.text,
             confidence=sentence.confidence,
-            objects=sentence.objects,
+            objects=event.regions.place(sentence.objects),
             embedding=embedding(sights),
             milliseconds=timer.milliseconds(),
         )

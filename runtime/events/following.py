@@ -2,18 +2,30 @@
 
 import math
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.events.describing import KEPT_PICTURES, Describer, Event
+from edgecap.runtime.events.regions import Regions
 from edgecap.runtime.events.scenes import Look, SceneFinder, Viewer, average, distance
 from edgecap.runtime.media.resizing import Color, Frame, Picture, Resizer
 from edgecap.runtime.model.pipeline import Pipeline
 from edgecap.runtime.timing import StageTimer
 
 _REMEMBERED = 8  # scenes that get the same words when they come back
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How one source is followed."""
+
+    watcher: Pipeline
+    describer: Describer
+    regions: Regions = field(default_factory=Regions)
+    color: Color = "bgr"
+    camera: str | None = None
 
 
 class Follower:
@@ -67,7 +79,7 @@ class Announcer:
     def __init__(self, describer: Describer, alike: float) -> None:
         self._describer, self._alike = describer, alike
         self._memory: deque[tuple[Look, Caption]] = deque(maxlen=_REMEMBERED)
-        self._said: str | None = None
+        self._said: object = None
 
     def forget(self) -> None:
         """Announce the next event even if its caption is the last one's."""
@@ -86,7 +98,8 @@ class Announcer:
             scene, earlier = known[-1]
             caption = replace(caption, text=earlier.text, confidence=earlier.confidence)
         self._memory.append((scene, caption))
-        if caption.text == self._said:
+        said = caption.text, {(each.label, each.zones) for each in caption.objects}
+        if said == self._said:
             return None
-        self._said = caption.text
+        self._said = said
         return caption

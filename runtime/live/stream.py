@@ -12,9 +12,10 @@ from typing import TypeVar
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
 from edgecap.runtime.caption import Caption
-from edgecap.runtime.events.describing import Describer
+from edgecap.runtime.events.following import Setup
 from edgecap.runtime.live.worker import OnCaption, Status, Worker
-from edgecap.runtime.media.resizing import Color, check_array
+from edgecap.runtime.media.resizing import check_array
+from edgecap.runtime.model.objects import Detection
 
 _Self = TypeVar("_Self", bound="Live")
 
@@ -33,6 +34,11 @@ class Live:
     def latest(self) -> Caption | None:
         """The current scene's caption."""
         return self._worker.latest
+
+    @property
+    def objects(self) -> tuple[Detection, ...]:
+        """What is in view now."""
+        return self.latest.objects if self.latest else ()
 
     @property
     def status(self) -> Status:
@@ -60,11 +66,11 @@ class Live:
 class Stream(Live):
     """Captions the frames of a camera that the app owns."""
 
-    def __init__(self, describer: Describer, color: Color, on_caption: OnCaption | None) -> None:
-        worker = Worker(describer, color, on_caption)
+    def __init__(self, setup: Setup, on_caption: OnCaption | None) -> None:
+        worker = Worker(setup, on_caption)
         worker.report("live")
         super().__init__(worker, worker.close)
-        self._color, self._began = color, monotonic()
+        self._color, self._began = setup.color, monotonic()
 
     def push(self, frame: Array, timestamp: float | None = None) -> None:
         """Offer a uint8 frame and return at once; the app may then reuse its buffer.

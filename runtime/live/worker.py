@@ -8,7 +8,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Literal, TypeVar
@@ -17,10 +18,10 @@ import numpy as np
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.caption import Caption
-from edgecap.runtime.events.describing import Describer, Event
-from edgecap.runtime.events.following import Announcer, Follower
+from edgecap.runtime.events.describing import Event
+from edgecap.runtime.events.following import Announcer, Follower, Setup
 from edgecap.runtime.events.scenes import HOLD_SECONDS, INTERVAL
-from edgecap.runtime.media.resizing import Color, Picture, Resizer
+from edgecap.runtime.media.resizing import Picture, Resizer
 from edgecap.runtime.timing import StageTimer
 
 OnCaption = Callable[[Caption], object]
@@ -32,7 +33,7 @@ MAX_UNREAD, MAX_UNREAD_AFTER_CALLBACK = 10_000, 256
 
 _logger = logging.getLogger(__name__)
 _Value = TypeVar("_Value")
-_Offer = tuple[Picture, float, float]  # with its time, and its arrival
+_Offer = tuple[Picture, float, float, bool]  # with its time, its arrival, and whether it is past
 
 
 @dataclass
@@ -60,17 +61,16 @@ class Worker:
 
     def __init__(
         self,
-        describer: Describer,
-        color: Color,
+        setup: Setup,
         on_caption: OnCaption | None,
         on_state: OnState | None = None,
     ) -> None:
-        watcher = describer.pipeline
+        self._setup, watcher = setup, setup.watcher
         self._on_caption, self._on_state = on_caption, on_state
         self._resizer = Resizer(watcher.spec.picture_size)
-        self._follower = Follower(watcher, color)
-        self._announcer = Announcer(describer, watcher.spec.scenes.alike)
-        self._offers: deque[_Offer] = deque(maxlen=1)
+        self._follower = Follower(watcher, setup.color)
+        self._announcer = Announcer(setup.describer, watcher.spec.scenes.alike)
+        self._offers: deque[_Offer] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()  # rung for an offer, and to stop
         self._last_slot = self._last_arrival = -math.inf
         self._unread: SimpleQueue[Caption | None] = SimpleQueue()  # None follows the last
@@ -85,8 +85,20 @@ class Worker:
         self._thread.start()
         _WORKERS.add(self)
 
-    def offer(self, picture: Picture, time: float, *, borrowed: bool = False) -> None:
-        """Hand over a frame if one is due, replacing any that the model has not got to."""
+    @property
+    def calm(self) -> bool:
+        """Whether nothing is going on, so that a reader may leave out frames that are no news."""
+        return not (self._offers or self._follower.pending)
+
+    def offer(
+        self, picture: Picture, time: float, *, borrowed: bool = False, past: bool = False
+    ) -> None:
+        """Hand over a frame if one is due, replacing any that the model has not got to.
+
+        Args:
+            borrowed: The caller will reuse the picture's memory.
+            past: One of a burst that the reader has gone back for, which nothing replaces.
+        """
         now = monotonic()
         self.status.frames += 1
         # By either clock: a recording may be pushed fast, and a webcam's time may stand still.
@@ -95,8 +107,11 @@ class Worker:
         self._last_slot, self._last_arrival = time // INTERVAL, now
         if borrowed and isinstance(picture, np.ndarray):
             picture = self._resizer.keep(picture)
-        self.status.dropped += len(self._offers)
-        self._offers.append((picture, time, now))
+        with suppress(IndexError):  # the worker may take it meanwhile
+            if not self._offers[-1][3]:
+                self._offers.pop()
+                self.status.dropped += 1
+        self._offers.append((picture, time, now, past))
         if self._bell.empty():  # or rings would pile up while the model is busy
             self._bell.put(None)
 
@@ -165,10 +180,11 @@ class Worker:
 
     def _wait(self) -> _Offer | None:
         """Return the next offer, or None on stopping or once a pending change has lasted."""
-        with suppress(Empty):
+        with suppress(Empty, IndexError):
             while not (self._offers or self._stopped):
                 self._bell.get(timeout=HOLD_SECONDS if self._follower.pending else None)
-        return self._offers.pop() if self._offers else None
+            return self._offers.popleft()
+        return None
 
     def _follow(self) -> None:
         since = 0.0  # when the first pending look arrived
@@ -183,7 +199,7 @@ class Worker:
                 if self._stopped and not self._offers:
                     return
                 continue
-            picture, time, arrival = offer
+            picture, time, arrival, _ = offer
             self._announce(self._follower.event(time), since, timer)
             self._follower.add(picture, time, timer)
             self.status.examined += 1
@@ -193,8 +209,11 @@ class Worker:
             self._announce(self._follower.event(time), since, timer)
 
     def _announce(self, event: Event | None, since: float, timer: StageTimer) -> None:
+        event = event and replace(event, regions=self._setup.regions)
         if not (event and (caption := self._announcer.caption(event, timer))):
             return
+        began = datetime.now().astimezone() - timedelta(seconds=monotonic() - since)
+        caption = replace(caption, time=began, camera=self._setup.camera)
         self.latest = caption
         self.status.captions += 1
         self.status.latency = monotonic() - since

@@ -27,6 +27,8 @@ class Detection:
     label: str
     score: float  # 0 to 1: how often a picture with such a score really has one
     box: Box  # (x0, y0, x1, y1), as fractions of the upright picture
+    zones: tuple[str, ...] = ()  # the named regions that it is in
+    track: int | None = None  # the same for as long as a timeline or live source follows it
 
     @property
     def area(self) -> float:

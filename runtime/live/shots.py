@@ -1,7 +1,9 @@
 """What every kind of source gives, and the faults that decide whether it is tried again."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
+
+import av
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.media.resizing import Picture
@@ -21,8 +23,14 @@ class PasswordError(EdgecapError):
 class Shot:
     """A picture from a source."""
 
-    picture: Picture | None  # arrays are BGR; None for a frame that was stale or damaged
+    picture: Picture | None  # arrays are BGR; None for a frame that was stale, damaged or skipped
     time: float | None = None  # when a recording wants it shown; a live picture is for now
+    age: float = 0.0  # or for this many seconds ago
+    skipped: bool = False  # not decoded, since the view is still; nothing was lost
+    recalled: bool = False  # skipped at first. These come in a burst, and none may be dropped
+    decoder: str | None = None  # FFmpeg's name for what decoded it
+    # Decodes the same moment of the camera's large stream, from any thread; None while it is away.
+    detail: Callable[[], av.VideoFrame | None] | None = None
 
 
 # One connection's shots. It ends when a recording does, and raises when a live source is lost.

@@ -3,18 +3,16 @@
 import hashlib
 import json
 import logging
-import re
 import socket
 import threading
 from collections.abc import Mapping
 from concurrent import futures
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.media.urls import identity
+from edgecap.service.addresses import Broker
 
 try:
     from paho.mqtt.client import Client
@@ -22,7 +20,6 @@ try:
 except ModuleNotFoundError as error:
     raise EdgecapError("MQTT needs paho-mqtt; reinstall edgecap with its [serve] extra") from error
 
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
 _KEEPALIVE_SECONDS = 20  # the broker reports a silent client offline after 1.5 times this
 _PATIENCE_SECONDS = 15
 _LONGEST_RETRY_SECONDS = 5
@@ -32,39 +29,6 @@ _log = logging.getLogger(__name__)
 
 class _AbsentError(EdgecapError):
     """The broker may yet come."""
-
-
-@dataclass(frozen=True)
-class Broker:
-    """The parts of mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT][/NAME]."""
-
-    host: str
-    port: int
-    tls: bool
-    name: str
-    user: str | None
-    password: str | None = field(repr=False)
-
-    @classmethod
-    def parse(cls, url: str) -> "Broker":
-        """Read a URL. The error never quotes it: a malformed one may hide a password anywhere."""
-        with suppress(ValueError):
-            parts = urlsplit(url.strip())
-            name = parts.path.strip("/")
-            sound = re.fullmatch(r"[\w-]{0,64}", name, re.ASCII) and not re.search("[?#]", url)
-            if parts.scheme in _PORTS and parts.hostname and sound:
-                user, password = (
-                    part and unquote(part) for part in (parts.username, parts.password)
-                )
-                port = parts.port or _PORTS[parts.scheme]
-                return cls(parts.hostname, port, parts.scheme == "mqtts", name, user, password)
-        raise EdgecapError(
-            "give the broker as mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/NAME], with only letters,"
-            " digits, _ and - in NAME, and any / ? # in PASSWORD written as %2F %3F %23"
-        )
-
-    def __str__(self) -> str:
-        return f"MQTT broker {self.host}:{self.port}"
 
 
 class Publisher:

@@ -20,7 +20,8 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 from edgecap import Caption, Detection, EdgecapError
 from edgecap.builtin import DEMO_CLIP
 from edgecap.output import fields
-from edgecap.service.mqtt import Broker, Publisher
+from edgecap.service.addresses import Broker
+from edgecap.service.mqtt import Publisher
 
 PASSWORD = "p@ss/w#rd"
 CONFIG = "homeassistant/sensor/edgecap_porch/config"

@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,12 @@ from edgecap.targets.catalogue import CPU, CUDA, TENSORRT
 logger = logging.getLogger(__name__)
 
 Provider = tuple[str, dict[str, Any]]  # a name and its settings
+
+# A graph of one node: c = MatMulInteger(a, b), where b is int8 [[127, 127], [127, 127]].
+_PRODUCT = bytes.fromhex(
+    "08093a440a180a01610a0162120163220d4d61744d756c496e74656765721201672a0f080208021003420162"
+    "4a047f7f7f7f5a090a016112040a02080262090a016312040a02080642040a001012"
+)
 
 
 class _Session(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -136,8 +143,8 @@ def open_session(
     settings.log_severity_level = 3
     # Idle workers would otherwise hold a core each between frames.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without this, int8 products saturate on x86 processors that lack VNNI.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
+    if _saturates():  # the remedy halves the speed of int8 products, even where none is needed
+        settings.add_session_config_entry("session.x64quantprecision", "1")
     if profile:
         settings.enable_profiling, settings.profile_file_prefix = True, str(profile)
     # This optimiser turns a marked graph's float biases into int32, which TensorRT cannot parse.
@@ -145,6 +152,15 @@ def open_session(
         graph, settings, providers=[*providers, CPU], disabled_optimizers={"WeightBiasQuantization"}
     )
     return owning_threads(session)
+
+
+@cache
+def _saturates() -> bool:
+    """Return whether int8 products overflow 16 bits here, as on x86 processors without VNNI."""
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = _Session(_PRODUCT, settings, providers=[CPU])
+    return bool((session.run(None, {"a": np.full((2, 2), 255, np.uint8)})[0] != 2 * 255 * 127).any())
 
 
 def choose_providers(job: EngineJob) -> list[Provider]:
@@ -180,18 +196,18 @@ def _tensorrt_settings(job: EngineJob) -> dict[str, Any]:
     # needs a folder of its own. An engine also dies with the ONNX Runtime that built it.
     backbone = job.graphs["backbone"]
     digest = hashlib.sha256(backbone.content).hexdigest()[:16]
-    cache = cache_folder() / "tensorrt" / f"{onnxruntime.__version__}-{digest}"
+    folder = cache_folder() / "tensorrt" / f"{onnxruntime.__version__}-{digest}"
     try:
-        cache.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise EdgecapError(f"cannot write {cache}: {error.strerror}; set XDG_CACHE_HOME") from error
-    if not any(cache.iterdir()):
+        raise EdgecapError(f"cannot write {folder}: {error.strerror}; set XDG_CACHE_HOME") from error
+    if not any(folder.iterdir()):
         logger.info("TensorRT is building its engine, which can take minutes the first time")
     return {
         "trt_fp16_enable": job.precision != "fp32",
         "trt_int8_enable": backbone.arithmetic == MARKED_INT8,
         "trt_engine_cache_enable": True,
-        "trt_engine_cache_path": str(cache),
+        "trt_engine_cache_path": str(folder),
         "trt_timing_cache_enable": True,
     }
 

@@ -159,6 +159,7 @@ class Captioner:
         camera: str | None = None,
         zones: Mapping[str, Region] | None = None,
         ignore: Iterable[Region] | None = None,
+        detail: str | None = None,
         wait: bool = False,
         fps: float | None = None,
         on_caption: Callable[[Caption], object] | None = None,
@@ -169,6 +170,7 @@ class Captioner:
         Args:
             source: A camera's number or device, "picamera2", a GStreamer pipeline, the URL of a
                 stream, or a file to play at its own pace.
+            detail: The URL of the same camera's large stream, for crops and pictures.
             wait: Keep trying a camera that is not there at first, rather than fail.
             fps: The frame rate of a file that has no timestamps.
             on_caption: Called with each caption, on the captioning thread.
@@ -177,7 +179,8 @@ class Captioner:
         """
         from edgecap.runtime.live.watch import Watch
 
-        return Watch(self._setup(zones, ignore, camera), source, wait, fps, on_caption, on_state)
+        setup = self._setup(zones, ignore, camera)
+        return Watch(setup, source, wait, fps, on_caption, on_state, detail)
 
     def stream(
         self,

@@ -21,7 +21,7 @@ MAX_THREADS = 64
 
 _BUILT_IN = Path(__file__).parent / "boards"
 _LARGEST_FILE = 1 << 20  # bytes
-_LISTS = ("providers", "machines", "device_tree")
+_LISTS = ("providers", "machines", "device_tree", "decoders")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Target:
     providers: tuple[str, ...] = (CPU,)  # ONNX Runtime's, best first
     machines: tuple[str, ...] = ()  # processor names as `uname -m` gives them; none means any
     device_tree: tuple[str, ...] = ()  # text in the board's `model` or `compatible` entry
+    decoders: tuple[str, ...] = ()  # FFmpeg's hardware decoders and devices, best first
 
     @property
     def has_gpu(self) -> bool:

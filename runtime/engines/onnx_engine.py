@@ -160,7 +160,9 @@ def _saturates() -> bool:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     session = _Session(_PRODUCT, settings, providers=[CPU])
-    return bool((session.run(None, {"a": np.full((2, 2), 255, np.uint8)})[0] != 2 * 255 * 127).any())
+    return bool(
+        (session.run(None, {"a": np.full((2, 2), 255, np.uint8)})[0] != 2 * 255 * 127).any()
+    )
 
 
 def choose_providers(job: EngineJob) -> list[Provider]:
@@ -200,7 +202,9 @@ def _tensorrt_settings(job: EngineJob) -> dict[str, Any]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise EdgecapError(f"cannot write {folder}: {error.strerror}; set XDG_CACHE_HOME") from error
+        raise EdgecapError(
+            f"cannot write {folder}: {error.strerror}; set XDG_CACHE_HOME"
+        ) from error
     if not any(folder.iterdir()):
         logger.info("TensorRT is building its engine, which can take minutes the first time")
     return {

@@ -3,14 +3,15 @@
 import atexit
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import closing
 from time import monotonic
 
 from edgecap.errors import EdgecapError
-from edgecap.runtime.live.shots import PasswordError, SetupError, Shots
+from edgecap.runtime.live.detail import DetailStream
+from edgecap.runtime.live.shots import Connect, PasswordError, SetupError, Shot
 from edgecap.runtime.live.worker import Worker
 from edgecap.runtime.media.resizing import Picture
+from edgecap.runtime.media.stillness import Attention
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts; each doubles the last
 _CLOSING = 1.0  # seconds to wait for a read, which nothing but its own timeout can interrupt
@@ -22,23 +23,29 @@ _logger = logging.getLogger(__name__)
 class Capture:
     """Offers a source's pictures to a worker, from a thread of its own."""
 
-    def __init__(self, name: str, connect: Callable[[], Shots], worker: Worker, wait: bool) -> None:
+    def __init__(
+        self, name: str, connect: Connect, worker: Worker, wait: bool, detail: DetailStream | None
+    ) -> None:
         self._name, self._connect, self._worker, self._wait = name, connect, worker, wait
+        self._detail, self._threads = detail, list[threading.Thread]()
         self._began = self._opened = monotonic()
         self.newest: Picture | None = None
 
     def start(self, keep: object) -> None:
         """Begin to read. The thread refers to `keep` until it ends."""
-        self._thread = threading.Thread(None, self._run, "edgecap-capture", [keep], daemon=True)
-        self._thread.start()
+        if self._detail:
+            self._threads.append(self._detail.start(self._worker.stopping))
+        thread = threading.Thread(None, self._run, "edgecap-capture", [keep], daemon=True)
+        self._threads.append(thread)
+        thread.start()
 
     def close(self, patience: float | None = None) -> None:
         self._worker.close(patience)
-        if threading.current_thread() is not self._thread:
-            self._thread.join(_CLOSING)
-            if self._thread.is_alive():
+        for thread in set(self._threads) - {threading.current_thread()}:
+            thread.join(_CLOSING)
+            if thread.is_alive():
                 # A process that unloads its libraries under a thread still in FFmpeg can crash.
-                atexit.register(self._thread.join, _EXITING)
+                atexit.register(thread.join, _EXITING)
 
     def _run(self, _keep: object) -> None:
         try:
@@ -72,13 +79,13 @@ class Capture:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _read(self) -> None:
-        worker, first = self._worker, True
-        with closing(self._connect()) as shots:
+        worker, first, latest = self._worker, True, 0.0
+        with closing(self._connect(Attention(lambda: worker.calm))) as shots:
             for shot in shots:
                 if worker.stopping.is_set():
                     return
+                self._count(shot)
                 if shot.picture is None:
-                    worker.discard()
                     continue
                 now = monotonic()
                 if first:
@@ -92,5 +99,15 @@ class Capture:
                 if shot.time is not None and worker.stopping.wait(self._opened + shot.time - now):
                     return
                 self.newest = shot.picture
-                time = now - self._began if shot.time is None else offset + shot.time
-                worker.offer(shot.picture, time)
+                time = now - shot.age - self._began if shot.time is None else offset + shot.time
+                latest = max(latest, time)  # going back starts at a key frame that has been shown
+                worker.offer(shot.picture, latest, past=shot.recalled or shot.age > 0)
+
+    def _count(self, shot: Shot) -> None:
+        status = self._worker.status
+        status.decoder = shot.decoder or status.decoder
+        change = shot.skipped - (shot.recalled and status.skipped > 0)
+        status.skipped += change
+        status.frames += change
+        if shot.picture is None and not shot.skipped:
+            self._worker.discard()

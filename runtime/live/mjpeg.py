@@ -13,9 +13,9 @@ import av
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.live import timeouts
-from edgecap.runtime.live.decoder import Decoder, Packet
+from edgecap.runtime.live.decoder import Packet
 from edgecap.runtime.live.download import Download
-from edgecap.runtime.live.playing import fresh
+from edgecap.runtime.live.pacing import Player
 from edgecap.runtime.live.shots import Shot
 
 _START = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n")
@@ -24,7 +24,7 @@ _PNG_END = b"IEND\xaeB`\x82"
 _MAX_BYTES = 32 << 20  # in one picture
 
 
-def play_pictures(reply: Download) -> Generator[Shot, None, bool]:
+def play_pictures(reply: Download, player: Player) -> Generator[Shot, None, bool]:
     """Return True if the reply held one picture, as a snapshot does. A stream's end raises."""
 
     def packets() -> Iterator[Packet]:
@@ -38,8 +38,8 @@ def play_pictures(reply: Download) -> Generator[Shot, None, bool]:
     source, pictures = packets(), 0
     if first := next(source, None):
         codec = av.Codec("png" if bytes(first).startswith(b"\x89") else "mjpeg", "r")
-        for shot in fresh(chain([first], source), Decoder(codec.create("video"))):
-            pictures += shot.picture is not None
+        for shot in player(chain([first], source), codec.create("video"), False):
+            pictures += shot.picture is not None or shot.skipped
             yield shot
     if pictures != 1 or monotonic() > reply.deadline:
         raise EdgecapError("the pictures stopped; check the camera and the network")

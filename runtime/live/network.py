@@ -17,6 +17,7 @@ from edgecap.runtime.live.certificates import TLS_PORTS, tls_options
 from edgecap.runtime.live.download import Download, Fetch, fetch_part
 from edgecap.runtime.live.losses import RTP_OPTIONS, noticing_losses
 from edgecap.runtime.live.mjpeg import play_pictures
+from edgecap.runtime.live.pacing import Player
 from edgecap.runtime.live.playing import play
 from edgecap.runtime.live.shots import SHARP_SIZE, PasswordError, SetupError, Shot, Shots
 from edgecap.runtime.media.containers import MAX_PIXELS, Upload, open_input
@@ -46,7 +47,7 @@ _VERIFIES_SEGMENTS = av.library_versions["libavformat"][0] >= 63
 _FETCHED_HLS_OPTIONS = {"http_persistent": "0", "http_multiple": "0"}
 
 
-def read_url(url: str) -> Shots:
+def read_url(url: str, player: Player) -> Shots:
     """Read one connection, or poll a snapshot for as long as it answers."""
     scheme, _, rest = url.partition(":")
     scheme = scheme.lower()
@@ -57,7 +58,7 @@ def read_url(url: str) -> Shots:
             if scheme in ("rtsp", "rtsps", "rtp"):
                 options |= RTP_OPTIONS if scheme == "rtp" else _RTSP_OPTIONS
                 with noticing_losses() as lost, _open(url, options) as container:
-                    return (yield from play(container, lost=lost))
+                    return (yield from play(container, player, lost=lost))
             try:
                 reply = Download(url, options)
             except av.FFmpegError as error:
@@ -65,7 +66,7 @@ def read_url(url: str) -> Shots:
                     raise
                 options = stack.enter_context(tls_options(url))  # it may have led to https
                 reply = Download(url, options)
-            return (yield from _poll(reply, url, options))
+            return (yield from _poll(reply, url, options, player))
         except av.FFmpegError as error:
             failure = _explain(error)
     # Raised out here so that FFmpeg's error, which quotes the password, is not chained to it.
@@ -95,16 +96,16 @@ def _open(
         raise av.ExitError(errno.ETIMEDOUT, "timed out") from None
 
 
-def _poll(first: Download, url: str, options: Mapping[str, str]) -> Shots:
+def _poll(first: Download, url: str, options: Mapping[str, str], player: Player) -> Shots:
     """Ask again for as long as each reply is one picture. A few may fail, as busy cameras' do."""
-    if not (yield from _read_reply(first, url, options)):
+    if not (yield from _read_reply(first, url, options, player)):
         return
     asked = pictured = monotonic()
     while True:
         sleep(max(asked + _POLL - monotonic(), 0))
         asked = monotonic()
         try:
-            if not (yield from _read_reply(Download(url, options), url, options)):
+            if not (yield from _read_reply(Download(url, options), url, options, player)):
                 return
             pictured = monotonic()
         except (av.FFmpegError, EdgecapError) as error:
@@ -114,7 +115,7 @@ def _poll(first: Download, url: str, options: Mapping[str, str]) -> Shots:
 
 
 def _read_reply(
-    reply: Download, url: str, options: Mapping[str, str]
+    reply: Download, url: str, options: Mapping[str, str], player: Player
 ) -> Generator[Shot, None, bool]:
     """Play a reply. Return True if it was a single picture, and False if a recording."""
     with closing(reply):
@@ -132,21 +133,21 @@ def _read_reply(
                 yield Shot(photo[0])
                 return True
         elif _PICTURES.match(head):
-            return (yield from play_pictures(reply))
+            return (yield from play_pictures(reply, player))
         elif _TEXT.fullmatch(head) and not playlist:
             if isinstance(reply.failure, av.ExitError):
                 raise reply.failure
             raise EdgecapError("the reply is empty or a web page; give the URL of the video itself")
         elif not (reply.size or playlist):
             with _open(reply, {}) as container:
-                yield from play(container, reply)
+                yield from play(container, player, reply)
             return False
     # FFmpeg fetches these itself, to seek in a file or to follow a playlist.
     fetch = None
     if playlist and options and _VERIFIES_SEGMENTS:
         fetch, options = partial(fetch_part, options), _FETCHED_HLS_OPTIONS
     with _open(url, options, fetch) as container:
-        yield from play(container, whole=not playlist)
+        yield from play(container, player, whole=not playlist)
     return False
 
 

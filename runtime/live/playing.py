@@ -1,6 +1,6 @@
-"""Playing a stream at the camera's pace or by its own clock, and telling how it ended."""
+"""Handing a container's video packets to a player, and telling how they ended."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from time import monotonic
 
 import av
@@ -8,17 +8,17 @@ from av.container import InputContainer
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.live import timeouts
-from edgecap.runtime.live.decoder import Decoder, Packet
+from edgecap.runtime.live.decoder import Packet
 from edgecap.runtime.live.download import Download
-from edgecap.runtime.live.shots import SetupError, Shot, Shots
+from edgecap.runtime.live.pacing import Player
+from edgecap.runtime.live.shots import SetupError, Shots
 
-_BACKLOG = 2.0  # seconds of decoding without ever waiting for data, which must be queueing up
-_WAIT = 0.002  # seconds; a read that returns sooner found its data waiting
 _LEEWAY = 0.5  # seconds by which a recording may miss the length that it states
 
 
 def play(
     container: InputContainer,
+    player: Player,
     reply: Download | None = None,
     lost: Callable[[], bool] = bool,
     whole: bool = False,
@@ -59,8 +59,7 @@ def play(
     failure = None
     try:
         # HLS arrives a segment at a time, so it too has to be played by its own clock.
-        play = _paced if whole or stated > 0 or kind == "hls" else fresh
-        yield from play(packets(), Decoder(video.codec_context))
+        yield from player(packets(), video.codec_context, whole or stated > 0 or kind == "hls")
         if reply:
             reply.check()
     except av.FFmpegError as error:
@@ -73,34 +72,3 @@ def play(
     if fixed and filed and failure:  # it would otherwise play again from its start
         raise SetupError(f"the recording broke off ({failure.strerror}); download it first")
     raise failure or EdgecapError("the stream ended")
-
-
-def _paced(packets: Iterable[Packet], decoder: Decoder) -> Iterator[Shot]:
-    """Decode every packet, and say when each picture is due."""
-    time, previous = 0.0, None
-    for packet in packets:
-        frames = decoder.decode(packet)
-        if frames is None and packet.size:
-            yield Shot(None)
-        for frame in frames or ():
-            now = None if frame.pts is None else float(frame.pts * packet.time_base)
-            if now is not None and previous is not None:
-                time += min(max(now - previous, 0), timeouts.READ)  # clocks jump between segments
-            previous = now
-            yield Shot(frame, time)
-
-
-def fresh(packets: Iterable[Packet], decoder: Decoder) -> Iterator[Shot]:
-    """Decode packets, but leap to a new keyframe when decoding has fallen behind the camera."""
-    asked, busy = monotonic(), 0.0
-    for packet in packets:
-        now = monotonic()
-        if now - asked > _WAIT:
-            busy = 0.0
-        frames = decoder.decode(packet, stale=busy > _BACKLOG)
-        if frames is None and packet.size:
-            yield Shot(None)
-        yield from map(Shot, frames or ())
-        asked = monotonic()
-        # After one hiccup, decoding the backlog is quicker than waiting for a keyframe.
-        busy += min(asked - now, _BACKLOG / 8)

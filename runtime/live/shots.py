@@ -3,10 +3,9 @@
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
-import av
-
 from edgecap.errors import EdgecapError
 from edgecap.runtime.media.resizing import Picture
+from edgecap.runtime.media.stillness import Attention
 
 SHARP_SIZE = 640  # pixels; as much detail as a preview shows
 
@@ -29,9 +28,8 @@ class Shot:
     skipped: bool = False  # not decoded, since the view is still; nothing was lost
     recalled: bool = False  # skipped at first. These come in a burst, and none may be dropped
     decoder: str | None = None  # FFmpeg's name for what decoded it
-    # Decodes the same moment of the camera's large stream, from any thread; None while it is away.
-    detail: Callable[[], av.VideoFrame | None] | None = None
 
 
 # One connection's shots. It ends when a recording does, and raises when a live source is lost.
 Shots = Generator[Shot, None, None]
+Connect = Callable[[Attention], Shots]

@@ -50,6 +50,8 @@ class Status:
     reconnections: int = 0
     latency: float | None = None  # seconds from the latest scene's first look to its caption
     forgotten: int = 0  # captions that went unread for so long that newer ones replaced them
+    skipped: int = 0  # frames that needed no decoding, as the view was still
+    decoder: str | None = None  # FFmpeg's name for it, such as "h264" or "h264_v4l2m2m"
 
 
 class Worker:

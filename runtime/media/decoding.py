@@ -30,10 +30,11 @@ class FrameDecoder:
 
     Args:
         size: The side that pictures will shrink to, or None to decode them at full quality.
+        least: Pixels, below which a picture's shorter side is not halved as it is decoded.
     """
 
-    def __init__(self, track: Track, size: int | None, threads: int) -> None:
-        self._track, self._size, self._threads = track, size, threads
+    def __init__(self, track: Track, size: int | None, threads: int, least: int = 1) -> None:
+        self._track, self._size, self._threads, self._least = track, size, threads, least
         self._max_pixels = min(track.media.max_pixels, budget() // VIDEO_PIXEL_BYTES)
         self._sent: deque[int] = deque()  # times awaiting their frames, in a counted track
         self._start: int | None = None  # the key frame that decoding began at
@@ -60,6 +61,7 @@ class FrameDecoder:
             halvings = (spare // self._size).bit_length() - 1 if self._size else -1
             if halvings >= 0:
                 context.options["skip_loop_filter"] = "all"
+            halvings = min(halvings, (_OVERSAMPLING * spare // self._least).bit_length() - 1)
             if halvings > 0 and context.name == "mjpeg":  # in other codecs the error builds up
                 context.options["lowres"] = str(min(halvings, _MAX_HALVINGS))
         if self._start is None:

@@ -20,9 +20,12 @@ from edgecap.runtime.media.packets import Track
 from edgecap.runtime.media.photos import read_photo
 from edgecap.runtime.media.resizing import Frame, Resizer
 from edgecap.runtime.media.steady_frames import paced_pictures
+from edgecap.runtime.media.stillness import Attention
 from edgecap.runtime.timing import StageTimer
 
 logger = logging.getLogger(__name__)
+
+_CROP_SIDE = 1080  # pixels; small subjects are cut out of a reader's frames
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ class FrameReader:
     """Yields a frame about every `interval` seconds, in constant memory.
 
     Key frames are preferred, so the spacing varies by up to half an interval either way.
-    `end` (seconds) and `partial` describe the file once iteration has finished.
+    `end` (seconds) and `partial` describe the file once iteration has finished. A watcher that
+    sets `calm` and `differs`, as in `Attention`, gets far fewer frames while the view is still.
     """
 
     def __init__(
@@ -108,6 +112,8 @@ class FrameReader:
         self._source, self._interval, self._resizer, self._timer = source, interval, resizer, timer
         self._fps, self._threads, self._max_pixels = fps, threads, max_pixels
         self.end, self.partial = 0.0, False
+        self.decoder: str | None = None  # FFmpeg's name for it
+        self.calm, self.differs = Attention().calm, Attention().differs
 
     def __iter__(self) -> Iterator[Frame]:
         for picture, time in self.decoded():
@@ -120,8 +126,13 @@ class FrameReader:
             yield picture, 0.0
             return
         with _open_track(self._source, self._fps, self._max_pixels) as track:
-            decoder, previous = FrameDecoder(track, self._resizer.size, self._threads), -1
-            for time, picture in paced_pictures(track, decoder, self._interval / track.tick):
+            decoder, previous = (
+                FrameDecoder(track, self._resizer.size, self._threads, _CROP_SIDE),
+                -1,
+            )
+            self.decoder = track.media.stream.codec_context.name
+            attention, interval = Attention(self.calm, self.differs), self._interval / track.tick
+            for time, picture in paced_pictures(track, decoder, interval, attention):
                 if time > previous:
                     previous = time
                     yield picture, time * track.tick

@@ -13,14 +13,14 @@ from skimage import data
 
 from edgecap import EdgecapError
 from edgecap.builtin import DEMO_CLIP
-from edgecap.runtime.live import cameras, playing, timeouts
-from edgecap.runtime.live.decoder import Decoder
+from edgecap.runtime.live import cameras, pacing, timeouts
+from edgecap.runtime.media.stillness import Attention
 
 
 def play(monkeypatch, decoding_seconds):
     """Receive the demo clip live by a made-up clock; return the lags, times shown and drops."""
     now, lags, stale = 0.0, [], 0
-    monkeypatch.setattr(playing, "monotonic", lambda: now)
+    monkeypatch.setattr(pacing, "monotonic", lambda: now)
 
     def arriving(container):
         nonlocal now
@@ -33,7 +33,7 @@ def play(monkeypatch, decoding_seconds):
     shown = []
     with av.open(DEMO_CLIP) as container:  # 15 frames and a keyframe a second
         video = container.streams.video[0]
-        for shot in playing.fresh(arriving(container), Decoder(video.codec_context)):
+        for shot in pacing.Decoding()(arriving(container), video.codec_context, False):
             if shot.picture is None:
                 stale += 1
             else:
@@ -124,7 +124,7 @@ def test_picamera2_gives_its_whole_view_as_bgr_and_is_closed_when_it_hangs(
         mock.Mock(get_result=job.result) for job in (picture, Future())
     ]
     monkeypatch.setattr(timeouts, "DEVICE", 0.01)
-    shots = cameras.find_camera("picamera2:1", None)[1]()
+    shots = cameras.find_camera("picamera2:1", None)[1](Attention())
     assert next(shots).picture is picture.result()
     with pytest.raises(EdgecapError, match="no picture from the camera"):
         next(shots)
@@ -137,7 +137,7 @@ def test_an_absent_pi_camera_costs_no_descriptors(pi_camera):
     before = psutil.Process().num_fds()
     for _ in range(20):
         with pytest.raises(EdgecapError, match="no picture from the camera"):
-            next(cameras.find_camera("picamera2", None)[1]())
+            next(cameras.find_camera("picamera2", None)[1](Attention()))
     assert psutil.Process().num_fds() <= before
 
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgecap import EdgecapError
-from edgecap.runtime.live import decoder, network, playing, timeouts
+from edgecap.runtime.live import decoder, network, pacing, playing, timeouts
 from edgecap.runtime.live.mjpeg import split_pictures
 from edgecap.runtime.live.shots import SetupError
 
@@ -29,12 +29,12 @@ FRAGMENTS = {"movflags": "frag_keyframe+empty_moov", "piped": True}
 @pytest.fixture
 def play(rig, monkeypatch):
     """Return the scenes of a URL's pictures, and the error that ended them or None."""
-    monkeypatch.setattr(playing, "_BACKLOG", 1e9)  # a busy machine must not skip any
+    monkeypatch.setattr(pacing, "_BACKLOG", 1e9)  # a busy machine must not skip any
     monkeypatch.setattr(network, "_POLL", 0.01)
 
     def play(url, count=None):
         scenes = []
-        with closing(network.read_url(url)) as shots:
+        with closing(network.read_url(url, pacing.Decoding())) as shots:
             try:
                 for shot in itertools.islice(filter(lambda shot: shot.picture, shots), count):
                     scenes.append(rig.scene_of(shot))

@@ -1,0 +1,1 @@
+"""What happened, in one SQLite file. Nothing here needs the [serve] extra."""

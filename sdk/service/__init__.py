@@ -1,1 +1,1 @@
-"""edgecap for other programs: the HTTP server, its page, and MQTT."""
+"""edgecap as a service: cameras, their history and alerts, HTTP, the page and MQTT."""

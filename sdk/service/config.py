@@ -108,7 +108,7 @@ def read_config(path: Path) -> Config:
 
 
 def _config(top: Table, folder: Path) -> Config:
-    model = {key: top.get(key, kind) for key, kind in _MODEL_KEYS.items() if key in top.values}
+    model: dict[str, Any] = {k: top.get(k, t) for k, t in _MODEL_KEYS.items() if k in top.values}
     if name := top.text("model"):
         own = folder / Path(name).expanduser()
         if name not in (built_in := (*model_names(), SIGLIP)) and not own.is_dir():

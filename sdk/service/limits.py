@@ -32,6 +32,7 @@ class Limits:
 
 CHAT = Limits(size=32_000_000, json=True)  # held in memory
 UPLOADS = Limits(size=1_000_000_000)  # held in temporary files
+SEARCHES = Limits(size=1000)  # they have no body
 
 
 @dataclass

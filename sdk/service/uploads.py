@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import logging
+import os
+import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated, Any, TypeVar
@@ -15,8 +18,10 @@ from fastapi.responses import StreamingResponse
 from edgecap.captioner import Captioner
 from edgecap.errors import EdgecapError
 from edgecap.output import fields
+from edgecap.runtime.caption import PARTIAL_WARNING
 from edgecap.runtime.media.containers import Upload
 from edgecap.service.errors import refusal_body
+from edgecap.service.history.events import data_url, still
 from edgecap.service.limits import MAX_PIXELS
 
 T = TypeVar("T")
@@ -36,6 +41,26 @@ _BODY = {
     }
 }
 _LINES = "application/x-ndjson"
+_STILL = 640  # pixels wide
+_PROGRESS_SECONDS = 0.5
+
+
+class _Warnings(logging.Handler):
+    """Within `with`, passes on what edgecap warns of on this thread."""
+
+    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
+        super().__init__(logging.WARNING)
+        self._send, self._thread = send, threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self._send({"warning": record.getMessage()})
+
+    def __enter__(self) -> None:
+        logging.getLogger("edgecap").addHandler(self)
+
+    def __exit__(self, *_: object) -> None:
+        logging.getLogger("edgecap").removeHandler(self)
 
 
 @asynccontextmanager
@@ -107,26 +132,51 @@ def upload_routes(captioner: Captioner, most: int) -> APIRouter:
         response_class=Response,
         responses={200: {"content": {_LINES: {}}}},
     )
-    async def timeline(reading: Annotated[_Reading, Depends(_receive)]) -> Response:
-        """Send each event as it is found, one JSON object a line. A refusal may be the last."""
+    async def timeline(
+        reading: Annotated[_Reading, Depends(_receive)], verbose: bool = False
+    ) -> Response:
+        """Send each event as it is found, one JSON object a line. A refusal may be the last.
+
+        With `verbose` each has its `picture`, and there are also lines that hold only a `warning`,
+        the `progress` from 0 to 1, or at the very end `done`.
+        """
         loop, upload = asyncio.get_running_loop(), reading.upload
         found: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        size = upload.file.seek(0, os.SEEK_END)
+        upload.file.seek(0)
+
+        def send(line: dict[str, Any]) -> None:
+            loop.call_soon_threadsafe(found.put_nowait, line)
 
         def find() -> None:
-            for event in captioner.timeline(upload, max_pixels=MAX_PIXELS):
-                loop.call_soon_threadsafe(found.put_nowait, fields(event, upload.name))
+            with _Warnings(send) if verbose else nullcontext():
+                for event in captioner.timeline(upload, max_pixels=MAX_PIXELS):
+                    more = {"picture": data_url(still(event.jpeg, _STILL))} if verbose else {}
+                    send(fields(event, upload.name) | more)
+                    if verbose and event.partial:
+                        send({"warning": PARTIAL_WARNING})
+            if verbose:
+                send({"done": True})
+
+        async def report_progress() -> None:
+            while verbose:  # events may be an hour apart, so it goes by the bytes that were read
+                await asyncio.sleep(_PROGRESS_SECONDS)
+                found.put_nowait({"progress": round(upload.file.tell() / (size or 1), 3)})
 
         async def lines() -> AsyncIterator[str]:
-            job = reading.start(workers, find)
+            job, progress = reading.start(workers, find), loop.create_task(report_progress())
             job.add_done_callback(lambda _: found.put_nowait(None))
             try:
-                while event := await found.get():
-                    yield json.dumps(event) + "\n"
+                while line := await found.get():
+                    yield json.dumps(line) + "\n"
+                    if "done" in line:
+                        break
                 await job
             except EdgecapError as error:
                 yield json.dumps(refusal_body(str(error))) + "\n"
             finally:
                 job.cancel()
+                progress.cancel()
 
         return StreamingResponse(lines(), media_type=_LINES)
 

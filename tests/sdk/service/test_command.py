@@ -26,11 +26,13 @@ def test_a_port_in_use_is_one_line(edgecap):
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
-def test_it_serves_a_camera_on_loopback_and_logs_no_token(stop, status):
+def test_it_serves_cameras_on_loopback_and_writes_no_token_or_file(stop, status, tmp_path):
     command = [sys.executable, "-m", "edgecap", "serve", "--port", "0", "--camera", DEMO_CLIP]
+    command += ["--camera", DEMO_CLIP]
     with subprocess.Popen(
         command,
         env=os.environ | {"EDGECAP_TOKEN": "sesame\r\n"},
+        cwd=tmp_path,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -47,6 +49,11 @@ def test_it_serves_a_camera_on_loopback_and_logs_no_token(stop, status):
                     break
                 time.sleep(0.1)
             assert camera["caption"]["text"] and camera["latency"] > 0
+            names = [each["name"] for each in client.get("/cameras").json()["cameras"]]
+            assert names == ["demo.mp4", "demo.mp4 (2)"]
+            assert camera["caption"]["id"] in [
+                e["id"] for e in client.get("/events").json()["events"]
+            ]
             assert client.get("/camera.jpg").content.startswith(b"\xff\xd8")
             with socket.create_connection(("127.0.0.1", client.base_url.port), 120) as unfinished:
                 unfinished.sendall(
@@ -60,3 +67,4 @@ def test_it_serves_a_camera_on_loopback_and_logs_no_token(stop, status):
             server.kill()
     assert server.returncode == status
     assert "sesame" not in log and "Traceback" not in log
+    assert not any(tmp_path.iterdir())

@@ -1,21 +1,15 @@
-import getpass
 import hashlib
 import json
-import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from urllib.parse import quote
 
 import jinja2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from paho.mqtt.client import CallbackAPIVersion, Client
 
 from edgecap import Caption, Detection, EdgecapError
 from edgecap.builtin import DEMO_CLIP
@@ -23,70 +17,8 @@ from edgecap.output import fields
 from edgecap.service.addresses import Broker
 from edgecap.service.mqtt import Publisher
 
-PASSWORD = "p@ss/w#rd"
 CONFIG = "homeassistant/sensor/edgecap_porch/config"
 CAPTION, AVAILABILITY = "edgecap/porch/caption", "edgecap/porch/availability"
-
-
-def eventually(condition):
-    for _ in range(2400):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("the condition never held")
-
-
-class Mosquitto:
-    """A broker that wants a password and forgets everything when it stops."""
-
-    def __init__(self, program, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.url = f"mqtt://pi:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/porch"
-        passwords, config = folder / "passwords", folder / "mosquitto.conf"
-        subprocess.run(["mosquitto_passwd", "-c", "-b", passwords, "pi", PASSWORD], check=True)
-        config.write_text(
-            f"user {getpass.getuser()}\nlistener {self.port} 127.0.0.1\npassword_file {passwords}\n"
-        )
-        self._command = [program, "-c", config]
-
-    def start(self):
-        def listening():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-        self._process = subprocess.Popen(self._command)
-        eventually(listening)
-
-    def stop(self):
-        self._process.kill()
-        self._process.wait()
-
-    @contextmanager
-    def topics(self):
-        """Yield each topic's latest payload, kept up to date."""
-        latest = {}
-        client = Client(CallbackAPIVersion.VERSION2)
-        client.username_pw_set("pi", PASSWORD)
-        client.on_connect = lambda *_: client.subscribe("#")
-        client.on_message = lambda _c, _d, m: latest.update({m.topic: m.payload.decode()})
-        client.connect("127.0.0.1", self.port)
-        client.loop_start()
-        try:
-            yield latest
-        finally:
-            client.disconnect()
-            client.loop_stop()
-
-
-@pytest.fixture
-def broker(tmp_path):
-    if not (program := shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")):
-        pytest.skip("mosquitto is not installed")
-    broker = Mosquitto(program, tmp_path)
-    broker.start()
-    yield broker
-    broker.stop()
 
 
 @pytest.fixture
@@ -102,7 +34,7 @@ def watching(broker, tmp_path):
         process.kill()
 
 
-def test_the_command_is_discovered_and_outlives_a_restart(broker, watching):
+def test_the_command_is_discovered_and_outlives_a_restart(broker, watching, eventually):
     with broker.topics() as topics:
         eventually(lambda: CAPTION in topics and topics.get(AVAILABILITY) == "online")
         config, payload = json.loads(topics[CONFIG]), topics[CAPTION]
@@ -123,17 +55,17 @@ def test_the_command_is_discovered_and_outlives_a_restart(broker, watching):
     printed, log = watching.communicate(timeout=120)
     assert json.loads(payload) in map(json.loads, printed.splitlines())
     assert "reconnecting" in log and "Traceback" not in log
-    assert PASSWORD not in log and quote(PASSWORD, safe="") not in log
+    assert broker.password not in log and quote(broker.password, safe="") not in log
 
 
-def test_a_killed_command_is_reported_offline(broker, watching):
+def test_a_killed_command_is_reported_offline(broker, watching, eventually):
     with broker.topics() as topics:
         eventually(lambda: CAPTION in topics and topics.get(AVAILABILITY) == "online")
         watching.kill()
         eventually(lambda: topics[AVAILABILITY] == "offline")
 
 
-def test_a_returning_broker_gets_what_changed_meanwhile(broker):
+def test_a_returning_broker_gets_what_changed_meanwhile(broker, eventually):
     with Publisher(broker.url, "0") as publisher:
         broker.stop()
         for text in ("a cat", "a dog"):
@@ -155,7 +87,7 @@ def test_a_wrong_password_or_an_absent_broker_is_an_error(broker):
     assert "mistake" not in f"{wrong.value}{absent.value}"
 
 
-def test_waiting_covers_an_absent_broker_but_not_a_wrong_password(broker, caplog):
+def test_waiting_covers_an_absent_broker_but_not_a_wrong_password(broker, caplog, eventually):
     wrong = f"mqtt://pi:mistake@127.0.0.1:{broker.port}"
     with pytest.raises(EdgecapError, match="check the user"), Publisher(wrong, "0", wait=True):
         pass

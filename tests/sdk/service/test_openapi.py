@@ -18,4 +18,4 @@ def test_generated_requests_meet_no_server_error(client):
         reached.add(case.path)
 
     send()
-    assert reached >= {"/v1/chat/completions", "/caption", "/timeline"}
+    assert reached >= {"/v1/chat/completions", "/caption", "/timeline", "/events"}

@@ -1,7 +1,10 @@
 import base64
+import logging
 import shutil
+import subprocess
 import threading
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,6 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from edgecap import Captioner
 from edgecap.builtin import DEMO_CLIP
+from edgecap.runtime.events.regions import Regions
+from edgecap.service.config import CameraConfig, Config, read_config
 
 MARKUP = "<img src=x onerror=document.title='run'><b>bold"
 DROP = """([name, encoded]) => {
@@ -43,68 +48,179 @@ def page(browser):
     assert not errors
 
 
-@pytest.fixture
-def watch(captioner):
-    with captioner.watch(DEMO_CLIP) as watch:
-        yield watch
+def upload(page, *files):
+    page.set_input_files("#file", files)
+    expect(page.locator("#uploads h3")).to_have_text([file.name for file in files])
+    expect(page.locator("#cancel")).to_be_hidden()
 
 
-def test_a_dropped_clip_shows_its_timeline(page, client, captioner):
-    urls = []
+def test_a_clicked_event_shows_its_own_scene_whatever_the_file(page, client, tmp_path, photos):
+    late, unplayable, cut = tmp_path / "late.mkv", tmp_path / "old.avi", tmp_path / "cut.mkv"
+    small = "-vf fps=30000/1001,scale=160:-2 -preset ultrafast -output_ts_offset 100"
+    convert = ["ffmpeg", "-v", "error", "-i", DEMO_CLIP, *small.split(), late]
+    subprocess.run([*convert, "-c", "copy", unplayable], check=True)
+    cut.write_bytes(late.read_bytes()[: late.stat().st_size // 4])
+    urls, video, rows = [], page.locator("#video"), page.locator("#uploads .row")
     page.on("request", lambda request: urls.append(request.url.removeprefix("blob:")))
     page.goto(str(client.base_url))
     expect(page.locator("#drop")).to_be_visible()
-    expect(page.locator("#camera")).to_be_hidden()
-    page.evaluate(DROP, ["demo.mp4", base64.b64encode(DEMO_CLIP.read_bytes()).decode()])
-    expect(page.locator("#progress")).to_contain_text("done")
-    events = list(captioner.timeline(DEMO_CLIP))
-    expect(page.locator("li")).to_contain_text([event.text for event in events])
-    expect(page.locator("#video")).to_be_visible()
-    page.locator("li button").last.click()
-    expect(page.locator("#video")).to_have_js_property("currentTime", round(events[-1].start, 3))
+
+    page.evaluate(DROP, [late.name, base64.b64encode(late.read_bytes()).decode()])
+    expect(page.locator("#uploads [role=status]")).to_contain_text("done")
+    events = list(client.hub.captioner.timeline(late))
+    expect(rows).to_contain_text([event.text for event in events])
+    expect(video).to_be_visible()
+    for number, event in list(enumerate(events))[::-1]:
+        rows.nth(number).click()
+        expect(video).to_have_js_property("seeking", False)
+        assert 0 < video.evaluate("video => video.currentTime") - 100 - event.start < 0.1
+        expect(page.locator(".row[aria-current=true]")).to_contain_text([event.text])
+
+    video.evaluate("video => video.play()")
+    upload(page, photos / "rocket.jpg", unplayable, cut)
+    expect(video).to_have_js_property("paused", True)
+    expect(page.locator("article").last.locator(".warning")).to_contain_text("cut short")
+    rows.nth(2).click()
+    expect(page.locator("#viewer-note")).to_contain_text("cannot play old.avi")
+    expect(page.locator("#still")).to_be_visible()
+    expect(page.locator("#still")).to_have_attribute(
+        "src", rows.nth(2).locator("img").get_attribute("src")
+    )
     assert all(url.startswith((str(client.base_url), "data:")) for url in urls)
 
 
-def test_captions_names_and_errors_stay_text(page, serving, photos):
-    class Marked(Captioner):
+def test_a_dropped_folder_shows_progress_and_can_be_cancelled(page, serving, photos, tmp_path):
+    release = threading.Event()
+
+    class Slow(Captioner):
         def timeline(self, *arguments, **options):
-            return (replace(e, text=MARKUP) for e in super().timeline(*arguments, **options))
+            logging.getLogger("edgecap.test").warning(MARKUP)
+            yield from (replace(e, text=MARKUP) for e in super().timeline(*arguments, **options))
+            release.wait(120)
 
-    with serving(Marked()) as client:
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "<b>1.mp4").write_text("words")
+    for name in ("inner/2.jpg", "inner/3.jpg", ".hidden.jpg"):
+        shutil.copy(photos / "rocket.jpg", tmp_path / name)
+    with serving(Slow()) as client:
         page.goto(str(client.base_url))
-        file = {"name": MARKUP, "mimeType": "image/jpeg"}
-        page.set_input_files("#file", file | {"buffer": (photos / "rocket.jpg").read_bytes()})
-        expect(page.locator("li")).to_contain_text([MARKUP])
-        expect(page.locator("#progress")).to_contain_text(MARKUP)
-        assert page.locator("b").count() == 0
-        page.set_input_files("#file", file | {"buffer": b"words"})
-        expect(page.locator("#upload-error")).to_contain_text(MARKUP)
-        assert page.locator("b, li").count() == 0
+        expect(page.locator("#drop")).to_be_visible()
+        drag = {
+            "x": 300,
+            "y": 300,
+            "data": {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1},
+        }
+        session = page.context.new_cdp_session(page)
+        for step in ("dragEnter", "dragOver", "drop"):
+            session.send("Input.dispatchDragEvent", drag | {"type": step})
+        expect(page.locator("#uploads .row")).to_contain_text([MARKUP])
+        expect(page.locator("progress").nth(1)).not_to_have_js_property("value", 0)
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.locator("#uploads [role=status]")).to_have_text(
+            ["failed", "cancelled", "cancelled"]
+        )
+        release.set()
+    cards = page.locator("article")
+    expect(cards).to_contain_text(["<b>1.mp4: not a video", "stops short", "3.jpg"])
+    expect(cards.nth(1).locator(".warning")).to_contain_text(MARKUP)
+    assert page.locator("b").count() == 0
 
 
-def test_the_token_opens_the_camera_and_a_lost_server_shows(page, serving, watch):
-    with serving(token="sesame", watch=watch) as client:
+def test_the_token_opens_the_cameras_and_a_drawn_zone_is_a_valid_file(
+    page, serving, photos, tmp_path
+):
+    regions = Regions.parse({MARKUP: [0, 0, 0.5, 0.25]})
+    camera = CameraConfig(f'{MARKUP}"\\', str(photos / "astronaut.png"), regions)
+    with serving(config=Config(cameras=(camera,)), token="sesame") as client:
         page.goto(str(client.base_url))
+        expect(page.locator("#login")).to_contain_text("EDGECAP_TOKEN")
         page.get_by_label("Token").fill("wrong")
-        page.get_by_role("button", name="Open").click()
-        expect(page.locator("#trouble")).to_contain_text("not the server's token")
-        page.get_by_label("Token").fill("sesame")
-        page.get_by_role("button", name="Open").click()
-        expect(page.locator("#caption")).not_to_be_empty()
-        expect(page.locator("#latency")).to_contain_text("ms")
-        expect(page.locator("#picture")).not_to_have_js_property("naturalWidth", 0)
-        assert "sesame" not in page.url
+        page.keyboard.press("Enter")
+        expect(page.locator("#refused")).to_contain_text("not the server's token")
+        expect(page.get_by_label("Token")).to_have_value("")
+        page.keyboard.type("sesame\n")
+        expect(page.locator("#cameras .sentence")).not_to_be_empty()
+        expect(page.locator("#cameras .zone")).to_have_count(1)
+        expect(page.locator("#feed img").first).not_to_have_js_property("naturalWidth", 0)
+
+        def drawn():
+            (tmp_path / "a.toml").write_text(page.input_value("#lines") + "\nsource = 0")
+            (read,) = read_config(tmp_path / "a.toml").cameras
+            assert read.name == camera.name
+            return read.regions
+
+        page.locator("#cameras button").press("Enter")
+        expect(page.locator("#canvas .zone")).to_have_count(1)
+        for key in ["Enter", "ArrowRight", "ArrowRight", "Enter", "ArrowUp", "Enter"]:
+            page.locator("#canvas").press(key)
+        page.get_by_label("Zone's name").fill("front step")
+        assert drawn().zones == {
+            **regions.zones,
+            "front step": ((0.5, 0.5), (0.6, 0.5), (0.6, 0.45)),
+        }
+        box = page.locator("#canvas").bounding_box()  # the square picture is in its middle
+        x, y, side = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, box["height"]
+        page.mouse.move(x - side / 4, y)
+        page.mouse.down()
+        page.mouse.move(x + side * 0.6, y + side / 4)
+        page.mouse.up()
+        page.select_option("#kind", "ignore")
+        assert drawn().ignore == Regions.parse(ignore=[[0.25, 0.5, 1, 0.75]]).ignore
+        assert "sesame" not in page.url and page.locator("b").count() == 0
     expect(page.locator("#trouble")).to_contain_text("does not answer")
-    expect(page.locator("#state")).to_have_text("unknown")
+    expect(page.locator(".state")).to_have_text("unknown")
 
 
-def test_another_page_cannot_see_the_camera(page, serving, watch, tmp_path):
+def test_the_feed_goes_by_day_and_the_address_keeps_the_search(page, serving, seen, tmp_path):
+    cameras = CameraConfig("porch", "absent.mp4"), CameraConfig(MARKUP, "absent.mp4")
+    rows, noon = page.locator("#feed .row"), datetime.now().replace(hour=12).timestamp()
+    with serving(config=Config(history=tmp_path, keep_days=7, cameras=cameras)) as client:
+
+        def show(*labels, **more):
+            caption = seen(*labels, **more)
+            client.hub.record(client.hub.cameras[caption.camera].sighting(caption))
+
+        for number in range(42):
+            show("car", text="a car", at=noon - 3 * 86400 + number)
+        show("dog", text=f"a dog {MARKUP}", camera=MARKUP, at=noon - 2 * 86400)
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.goto(str(client.base_url))
+        expect(page.locator("#kept")).to_contain_text("7 days")
+        expect(page.locator(".outage")).to_have_count(2)
+        expect(page.locator(".day")).to_have_count(3)
+        page.get_by_role("button", name="Show more").click()
+        expect(rows).to_have_count(43)
+        rows.first.focus()
+        show("dog", text="a dog in the snow")
+        expect(rows).to_have_count(44)
+        page.keyboard.press("Enter")  # the focus has stayed where it was
+        expect(page.locator("#event")).to_contain_text(f"a dog {MARKUP}")
+        expect(page.locator("#event .box")).to_have_count(1)
+        page.keyboard.press("Escape")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+        page.get_by_label("Search events").fill("dogs")
+        page.keyboard.press("Enter")
+        expect(rows).to_have_count(2)
+        page.select_option("[name=camera]", "porch")
+        page.reload()
+        expect(rows).to_contain_text(["a dog in the snow"])
+        expect(page.get_by_label("Search events")).to_have_value("dogs")
+        page.go_back()
+        expect(rows).to_have_count(2)
+        day = datetime.fromtimestamp(noon - 2 * 86400).date()
+        page.goto(f"{client.base_url}?since={day}&until={day}")
+        expect(rows).to_contain_text([MARKUP])
+        assert rows.count() == 1 and page.locator("b").count() == 0
+
+
+def test_another_page_cannot_see_the_camera(page, serving, photos, tmp_path, eventually):
+    config = Config(cameras=(CameraConfig("porch", str(photos / "rocket.jpg")),))
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with serving(watch=watch) as client, ThreadingHTTPServer(("127.0.0.1", 0), handler) as other:
+    with serving(config=config) as client, ThreadingHTTPServer(("127.0.0.1", 0), handler) as other:
         threading.Thread(target=other.serve_forever, daemon=True).start()
-        next(iter(watch))
         picture = str(client.base_url.join("/camera.jpg"))
-        assert client.get(picture).status_code == 200
+        eventually(lambda: client.get(picture).status_code == 200)
         (tmp_path / "index.html").write_text(f'<iframe src="{client.base_url}"></iframe>')
         page.goto(f"http://127.0.0.1:{other.server_port}")
         assert not page.evaluate(LOAD, picture)

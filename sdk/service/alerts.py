@@ -1,0 +1,129 @@
+"""Which rules an event sets off: each once a visit."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+from edgecap.captioner import Captioner
+from edgecap.errors import EdgecapError
+from edgecap.runtime.arrays import Floats
+from edgecap.runtime.caption import Caption
+from edgecap.runtime.model.objects import Detection
+from edgecap.runtime.model.subjects import ANIMAL, PERSON, family
+from edgecap.service.config import Rule
+from edgecap.service.history.search import Meaning
+from edgecap.service.history.vectors import WIDTH, likeness, tower_of
+from edgecap.service.settings import nearest
+
+_GLANCE = 10.0  # seconds; what is back within them was only lost from sight
+_HOLD = 0.6  # of a phrase's threshold; above it, a visit that has begun goes on
+_SCENE = "scene"  # what visits, for a rule with a phrase alone
+
+
+@dataclass
+class Visits:
+    """Who or what is there, as one rule sees one camera."""
+
+    present: dict[str, int] = field(default_factory=dict)
+    left: dict[str, tuple[int, float]] = field(
+        default_factory=dict
+    )  # how many there were, and when
+    fired: float = 0.0
+
+    def arrivals(
+        self, present: Mapping[str, int], now: float, glance: float = _GLANCE
+    ) -> list[str]:
+        """Take in what is there now, and return the kinds that begin a visit."""
+        self.left = {kind: gone for kind, gone in self.left.items() if 0 <= now - gone[1] < glance}
+        known = Counter(self.present) | Counter({kind: n for kind, (n, _) in self.left.items()})
+        for kind, before in self.present.items():
+            if present.get(kind, 0) < before:
+                self.left[kind] = known[kind], now
+        self.present = dict(present)
+        return [kind for kind, count in present.items() if count > known[kind]]
+
+
+def census(objects: Iterable[Detection]) -> dict[str, int]:
+    """Count each family. People and animals visit as a group, but a parked car hides no other."""
+    counts = Counter(family(each.label) for each in objects)
+    return {kind: 1 if kind in (PERSON, ANIMAL) else count for kind, count in counts.items()}
+
+
+def labels_of_model(captioner: Captioner) -> list[str]:
+    """Return what a rule or a filter can ask of a model: the families, then their labels."""
+    labels = captioner.pipeline.spec.objects
+    return [*dict.fromkeys([*map(family, labels), *labels])]
+
+
+class Rules:
+    """The rules, checked against the model that they will run on."""
+
+    def __init__(self, rules: Sequence[Rule], captioner: Captioner, meaning: Meaning) -> None:
+        self.all, self._tower = rules, tower_of(captioner)
+        self._phrases: dict[str, Floats] = {}
+        labels = labels_of_model(captioner)
+        for number, rule in enumerate(rules, 1):
+            for label in rule.objects:
+                if label not in labels:
+                    remedy = nearest("package" if label == "parcel" else label, labels)
+                    raise EdgecapError(f"alerts[{number}].object: no label {label!r}; {remedy}")
+            if rule.phrase:
+                try:
+                    if captioner.pipeline.spec.feature_width != WIDTH:
+                        raise EdgecapError("this model cannot match phrases; use a built-in one")
+                    self._phrases[rule.name] = meaning.embed(rule.phrase)
+                except EdgecapError as error:
+                    raise EdgecapError(f"alerts[{number}].phrase: {error}") from error
+            elif not labels:
+                raise EdgecapError(f"alerts[{number}]: this model sees no objects; use another")
+
+    def fired(self, caption: Caption, visits: dict[str, Visits]) -> list[Rule]:
+        """Return the rules that a live caption sets off, and update its camera's `visits`."""
+        assert caption.camera and caption.time
+        if caption.blank:  # darkness does not show that anything has left
+            return []
+        now, fired = caption.time.timestamp(), []
+        for rule in self.all:
+            if rule.covers(caption.camera):
+                visit = visits.setdefault(rule.name, Visits())
+                present = self._present(rule, caption, bool(visit.present))
+                arrived = visit.arrivals(present, now, min(_GLANCE, rule.cooldown))
+                cooling = 0 <= now - visit.fired < rule.cooldown
+                if arrived and not cooling and _within(rule.hours, caption.time):
+                    visit.fired = now
+                    fired.append(rule)
+        return fired
+
+    def _present(self, rule: Rule, caption: Caption, begun: bool) -> dict[str, int]:
+        if rule.phrase:
+            needed = rule.threshold * (_HOLD if begun else 1)
+            phrase, picture = self._phrases[rule.name], caption.embedding
+            if picture is None or likeness(picture, phrase, self._tower) < needed:
+                return {}
+        present = census(
+            each
+            for each in caption.objects
+            if not rule.objects or {each.label, family(each.label)}.intersection(rule.objects)
+            if not rule.zones or set(each.zones).intersection(rule.zones)
+        )
+        if rule.phrase:
+            return {_SCENE: 1} if present or not (rule.objects or rule.zones) else {}
+        return present
+
+
+def dump_visits(visits: Mapping[str, Visits]) -> dict[str, Any]:
+    return {rule: asdict(visit) for rule, visit in visits.items()}
+
+
+def load_visits(state: Mapping[str, Any], recent: bool) -> dict[str, Visits]:
+    """Undo `dump_visits`. Unless it was `recent`, only the cooldowns still hold."""
+    return {r: Visits(**v) if recent else Visits(fired=v["fired"]) for r, v in state.items()}
+
+
+def _within(hours: tuple[int, int] | None, time: datetime) -> bool:
+    if hours is None:
+        return True
+    (start, end), minute = hours, 60 * time.hour + time.minute
+    return start <= minute < end if start < end else minute >= start or minute < end

@@ -1,0 +1,116 @@
+"""One camera of a service: its watch, and its captions made ready for the history."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from edgecap.captioner import Captioner
+from edgecap.errors import EdgecapError
+from edgecap.output import fields, object_fields
+from edgecap.runtime.caption import Caption
+from edgecap.runtime.live.watch import Watch
+from edgecap.runtime.live.worker import Status
+from edgecap.runtime.media.pictures import to_jpeg
+from edgecap.runtime.media.urls import redact
+from edgecap.service.alerts import Rules, Visits, census, dump_visits
+from edgecap.service.config import CameraConfig, Rule
+from edgecap.service.history.events import Entry, Fields, still
+from edgecap.service.history.vectors import tower_of
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """An event that is yet to be stored and announced."""
+
+    entry: Entry
+    fired: list[Rule]
+    arrivals: list[str]  # the families that have just come
+    visits: dict[str, Any]
+
+
+class Camera:
+    """A failure here, at the start or later, shows in `status` and stops nothing else."""
+
+    def __init__(
+        self, config: CameraConfig, captioner: Captioner, rules: Rules, visits: dict[str, Visits]
+    ) -> None:
+        self.config, self.name = config, config.name
+        self.latest: Fields | None = None  # the last event that was announced
+        self._captioner, self._rules, self._visits = captioner, rules, visits
+        self._occupants = Visits()
+        self._watch: Watch | None = None
+        self._failure: str | None = None
+
+    def start(self, record: Callable[[Sighting], None]) -> None:
+        try:
+            self._watch = self._captioner.watch(
+                self.config.source, wait=True, **self.config.options
+            )
+        except EdgecapError as error:
+            self._fail(error)
+            return
+        arguments = self._watch, record
+        self._thread = threading.Thread(
+            None, self._follow, "edgecap-camera", arguments, daemon=True
+        )
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._watch:
+            self._watch.close()
+            self._thread.join()
+
+    @property
+    def status(self) -> Status:
+        status = self._watch.status if self._watch else Status()
+        if self._failure:
+            status.state, status.error = "failed", self._failure
+        return status
+
+    def describe(self) -> dict[str, Any]:
+        """Return the JSON form."""
+        regions, status = self.config.regions, self.status
+        in_view = self._watch.objects if self._watch and status.state == "live" else ()
+        return {
+            "name": self.name,
+            "source": self._source,
+            **asdict(status),
+            "caption": self.latest,
+            "objects": [object_fields(each) for each in in_view],
+            "zones": regions.zones,
+            "ignore": regions.ignore,
+        }
+
+    def jpeg(self) -> bytes | None:
+        """Return the newest picture. Nothing is converted or encoded while nobody is looking."""
+        pixels = self._watch.picture() if self._watch else None
+        return None if pixels is None else to_jpeg(pixels)
+
+    def sighting(self, caption: Caption) -> Sighting:
+        assert caption.time
+        fired = self._rules.fired(caption, self._visits)
+        now, objects = caption.time.timestamp(), census(caption.objects)
+        arrivals = [] if caption.blank else self._occupants.arrivals(objects, now)
+        facts = fields(caption, self._source) | {"alerts": [rule.name for rule in fired]}
+        entry = Entry(facts, still(caption.jpeg), caption.embedding, tower_of(self._captioner))
+        return Sighting(entry, fired, arrivals, dump_visits(self._visits))
+
+    @property
+    def _source(self) -> str:
+        return self._watch.name if self._watch else redact(self.config.source)
+
+    def _follow(self, watch: Watch, record: Callable[[Sighting], None]) -> None:
+        try:
+            for caption in watch:
+                record(self.sighting(caption))
+        except Exception as error:
+            self._fail(error)
+            watch.close()
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = str(error)
+        _logger.error("%s: %s", self.name, error, exc_info=not isinstance(error, EdgecapError))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from edgecap.builtin import WATCHER, StrPath
 from edgecap.errors import EdgecapError
-from edgecap.runtime.arrays import Array, Floats
+from edgecap.runtime.arrays import Floats
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.engines.protocol import Engine
 from edgecap.runtime.model.loading import EngineOptions, load_model
@@ -22,13 +22,15 @@ from edgecap.targets.catalogue import MAX_THREADS
 # Whatever needs PyAV is imported where it is used: `cv2.imshow` hangs if PyAV was imported before
 # cv2, and `import edgecap` may well come first.
 if TYPE_CHECKING:
+    from edgecap.runtime.events.clips import Clippable
     from edgecap.runtime.events.following import Setup
+    from edgecap.runtime.events.recordings import TimedFrames
     from edgecap.runtime.events.regions import Region
     from edgecap.runtime.live.stream import Stream
     from edgecap.runtime.live.watch import Watch
     from edgecap.runtime.live.worker import State
     from edgecap.runtime.media.containers import Upload
-    from edgecap.runtime.media.resizing import Color
+    from edgecap.runtime.media.frames import Layout
     from edgecap.runtime.model.text import TextTower
 
 MAX_BEAM = 32
@@ -74,39 +76,44 @@ class Captioner:
 
     def caption(
         self,
-        source: StrPath | Upload | Array | Sequence[Array],
+        source: Clippable,
         *,
         span: tuple[float, float] | None = None,
-        color: Color = "bgr",
+        box: Region | None = None,
+        color: Layout = "bgr",
         transcript: str = "",
         fps: float | None = None,
         max_pixels: int | None = None,
         timer: StageTimer | None = None,
     ) -> Caption:
-        """Describe a video file, a photo file, one uint8 array, or several in time order.
+        """Describe a video file, a photo file, one frame, or several in time order.
 
         Args:
-            source: Arrays may be grey or have three or four channels. They carry no clock, so
-                their caption's times are 0.
+            source: A frame is a uint8 array, JPEG bytes, a Pillow image or a PyAV frame. The
+                times of a caption of frames are 0.
             span: The start and end, in seconds, of the part of a video file to describe.
-            color: The channel order of arrays.
+            box: The part of the picture to describe: (x0, y0, x1, y1), as fractions.
+            color: What arrays hold: "bgr", "rgb", "gray", "nv12", "i420" or "yuyv".
             transcript: What is said in the clip, for a model trained with transcripts.
             fps: The frame rate of a file that has no timestamps, such as raw H.264.
             max_pixels: Files with larger pictures are refused; by default, above 250 million.
             timer: Receives every lap, for callers who want more than `Caption.milliseconds`.
         """
-        from edgecap.runtime.events.clips import ReadOptions, clip_event
+        from edgecap.runtime.events.clips import Cropper, ReadOptions, clip_event
 
         timer, options = timer or StageTimer(), ReadOptions(span, color, fps, max_pixels)
-        sample = partial(self._sampler.sample, source, options, timer)
-        return self._describer.describe(clip_event(sample, self.frames, timer), timer, transcript)
+        cropper = None if box is None else Cropper(self.pipeline.spec.picture_size, box)
+        sample = partial(self._sampler.sample, source, options, timer, cropper=cropper)
+        event = clip_event(sample, self.frames, timer)
+        caption = self._describer.describe(event, timer, transcript)
+        return cropper.restore(caption) if cropper else caption
 
     def embed(
         self,
-        source: StrPath | Upload | Array | Sequence[Array],
+        source: Clippable,
         *,
         span: tuple[float, float] | None = None,
-        color: Color = "bgr",
+        color: Layout = "bgr",
         fps: float | None = None,
         max_pixels: int | None = None,
     ) -> Floats:
@@ -131,26 +138,29 @@ class Captioner:
 
     def timeline(
         self,
-        source: StrPath | Upload,
+        source: StrPath | Upload | TimedFrames,
         *,
         zones: Mapping[str, Region] | None = None,
         ignore: Iterable[Region] | None = None,
+        color: Layout = "bgr",
         fps: float | None = None,
         max_pixels: int | None = None,
     ) -> Iterator[Caption]:
-        """Caption each event of a video file. Nothing is read until iteration begins.
+        """Caption each event of a recording. Nothing is read until iteration begins.
 
-        `fps` and `max_pixels` are as for `caption`.
+        Args:
+            source: A video file, or any iterable of (frame, seconds). Frames may also come alone,
+                with `fps` or PyAV's own times. Four a second are looked at, however fast they come.
+            zones: Regions by name. Entering one is an event, and objects say which they are in.
+            ignore: Regions in which nothing is an event or is named.
+
+        The other arguments are as for `caption`.
         """
         from edgecap.runtime.events.clips import ReadOptions
-        from edgecap.runtime.events.scenes import INTERVAL
-        from edgecap.runtime.events.timeline import caption_timeline, find_events
+        from edgecap.runtime.events.timeline import caption_timeline
 
-        timer, options = StageTimer(), ReadOptions(fps=fps, max_pixels=max_pixels)
-        reader = self._sampler.reader(source, options, timer, INTERVAL)
-        regions = self._setup(zones, ignore).regions
-        events = (replace(e, regions=regions) for e in find_events(self.pipeline, reader, timer))
-        return caption_timeline(events, self._describer, self.pipeline.spec.scenes.alike)
+        recording = self._sampler.recording(source, ReadOptions(None, color, fps, max_pixels))
+        return caption_timeline(self._setup(zones, ignore), recording)
 
     def watch(
         self,
@@ -170,10 +180,13 @@ class Captioner:
         Args:
             source: A camera's number or device, "picamera2", a GStreamer pipeline, the URL of a
                 stream, or a file to play at its own pace.
+            camera: The name that its captions carry; by default, the safe part of `source`.
+            zones: As for `timeline`, and so is `ignore`.
             detail: The URL of the same camera's large stream, for crops and pictures.
             wait: Keep trying a camera that is not there at first, rather than fail.
             fps: The frame rate of a file that has no timestamps.
-            on_caption: Called with each caption, on the captioning thread.
+            on_caption: Called with each caption, on the captioning thread. A coroutine function
+                runs on the caller's event loop.
             on_state: Called with "live" or "reconnecting" as the camera comes and goes, on the
                 capturing thread.
         """
@@ -188,30 +201,31 @@ class Captioner:
         camera: str | None = None,
         zones: Mapping[str, Region] | None = None,
         ignore: Iterable[Region] | None = None,
-        color: Color = "bgr",
+        color: Layout = "bgr",
         on_caption: Callable[[Caption], object] | None = None,
     ) -> Stream:
         """Start captioning frames that the app will `push`. Each camera needs its own stream.
 
         Args:
-            color: The channel order of the frames.
-            on_caption: Called with each caption, on the captioning thread.
+            camera: The name that its captions carry.
+            zones: As for `timeline`, and so is `ignore`.
+            color: What the arrays hold, as for `caption`.
+            on_caption: As for `watch`.
         """
         from edgecap.runtime.live.stream import Stream
 
-        return Stream(self._setup(zones, ignore, camera, color), on_caption)
+        return Stream(self._setup(zones, ignore, camera), color, on_caption)
 
     def _setup(
         self,
         zones: Mapping[str, Region] | None,
         ignore: Iterable[Region] | None,
         camera: str | None = None,
-        color: Color = "bgr",
     ) -> Setup:
         from edgecap.runtime.events.following import Setup
         from edgecap.runtime.events.regions import Regions
 
-        return Setup(self._watcher, self._describer, Regions.parse(zones, ignore), color, camera)
+        return Setup(self._watcher, self._describer, Regions.parse(zones, ignore), camera)
 
     @cached_property
     def _text_tower(self) -> TextTower:

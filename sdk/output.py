@@ -40,8 +40,13 @@ def json_line(caption: Caption, source: str) -> str:
     return json.dumps(fields(caption, source))
 
 
+def with_zones(caption: Caption) -> str:
+    """Return the sentence, followed by any zones that are occupied."""
+    return f"{caption.text} [{', '.join(caption.zones)}]" if caption.zones else caption.text
+
+
 def timed_line(caption: Caption) -> str:
-    return f"{clock(caption.start)} - {clock(caption.end)}  {caption.text}"
+    return f"{clock(caption.start)} - {clock(caption.end)}  {with_zones(caption)}"
 
 
 def subtitles(captions: Iterable[Caption], style: str) -> Iterator[str]:

@@ -1,20 +1,27 @@
-"""A live source as a sequence of events, and the captions that are worth announcing."""
+"""A source as stretches that are each worth a caption. Timelines and live sources share it."""
 
 import math
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from edgecap.runtime.caption import Caption
-from edgecap.runtime.events.describing import KEPT_PICTURES, Describer, Event
+from edgecap.runtime.events.describing import Describer, Event
 from edgecap.runtime.events.regions import Regions
-from edgecap.runtime.events.scenes import Look, SceneFinder, Viewer, average, distance
-from edgecap.runtime.media.resizing import Color, Frame, Picture, Resizer
+from edgecap.runtime.events.scenes import HOLD_SECONDS, Look, SceneFinder, average, distance
+from edgecap.runtime.events.watching import Moment, Watcher
+from edgecap.runtime.media.views import View
+from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.model.pipeline import Pipeline
+from edgecap.runtime.model.subjects import family
 from edgecap.runtime.timing import StageTimer
 
-_REMEMBERED = 8  # scenes that get the same words when they come back
+Cast = Counter[tuple[str, tuple[str, ...]]]  # how many of each family are in which zones
+
+_MOST_LOOKS = 32  # kept for each stretch
+_HINDSIGHT = 16  # looks
+# Seconds. In a crowd, people hide one another, so their number must last to be news.
+_MORE, _FEWER = 0.2, 2.0
+_CROWD = 4  # of a kind; one more is no news
 
 
 @dataclass(frozen=True)
@@ -24,82 +31,189 @@ class Setup:
     watcher: Pipeline
     describer: Describer
     regions: Regions = field(default_factory=Regions)
-    color: Color = "bgr"
     camera: str | None = None
 
 
-class Follower:
-    """Gives an event as soon as a new scene has lasted, without waiting for its end."""
+@dataclass(eq=False)
+class Stretch:
+    """What has been seen since a change, in constant memory."""
 
-    def __init__(self, watcher: Pipeline, color: Color) -> None:
-        self._watcher, self._color = watcher, color
-        self._resizer = Resizer(watcher.spec.picture_size)
-        self._viewer, self._finder = Viewer(watcher), SceneFinder(watcher.spec.scenes)
-        self._pictures: deque[Frame] = deque(maxlen=KEPT_PICTURES)
+    start: float  # seconds
+    first: Moment
+    best: Moment
+    watcher: Pipeline
+    followed: bool  # its objects are tracks, rather than each look's
+    new_scene: bool = False  # rather than other objects in the same one
+    vacated: bool = False  # it began when the last subject left
+    looks: list[Look] = field(default_factory=list)  # evenly spread
+    _seen: int = 0
+    _stride: int = 1
+
+    def extend(self, looks: Iterable[Look]) -> None:
+        for look in looks:
+            if self._seen % self._stride == 0:
+                self.looks.append(replace(look, sight=replace(look.sight, maps=None)))
+            self._seen += 1
+            if len(self.looks) > _MOST_LOOKS:
+                self.looks, self._stride = self.looks[::2], self._stride * 2
+
+    def consider(self, moment: Moment) -> None:
+        """Keep the picture that shows most. Among equals, move on whenever the stretch doubles."""
+        later = moment.look.time - self.start >= 2 * (self.best.look.time - self.start)
+        if moment.quality + 0.01 * later > self.best.quality:
+            self.best = moment
+
+    def event(self, end: float | None = None, partial: bool = False) -> Event:
+        """Return what there is until `end`; by default, all so far."""
+        limit = math.inf if end is None else end
+        looks = [look for look in self.looks if look.time < limit] or self.looks[:1]
+        best = self.best if self.best.look.time < limit else self.first
+        return Event(
+            self.start,
+            looks[-1].time if end is None else end,
+            blank=self.first.look.blank,
+            partial=partial,
+            looks=looks,
+            moments=list(dict.fromkeys([self.first, best])),
+            watcher=self.watcher,
+            objects=best.objects if self.followed else None,
+            new_scene=self.new_scene,
+            vacated=self.vacated,
+        )
+
+
+class Follower:
+    """Begins a stretch when an object arrives, leaves or changes zones, or the scene changes."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._pipeline = setup.watcher
+        self._watcher = Watcher(setup.watcher, setup.regions)
+        self._finder = SceneFinder(setup.watcher.spec.scenes)
+        self._recent: deque[Look] = deque(maxlen=_HINDSIGHT)
+        self._moments: deque[Moment] = deque(maxlen=2)
+        self._stretch: Stretch | None = None
+        self._cast: Cast = Counter()  # the stretch's
+        self._recounted: float | None = None  # since when only its numbers have been wrong
+        self._lost: float | None = None  # since when the view has not been the background's
+        self.calm = False  # nothing is moving or undecided
 
     @property
-    def pending(self) -> int:
-        """The looks that differ from the current scene, and have not yet lasted."""
-        return len(self._finder.pending)
+    def objects(self) -> tuple[Detection, ...]:
+        """What is in view now."""
+        return self._moments[-1].objects if self._moments else ()
 
     @property
     def embedded(self) -> int:
-        """The pictures that have needed the backbone."""
-        return self._viewer.embedded
+        """The pictures and crops that have needed the backbone."""
+        return self._watcher.looker.passes
 
-    def forget(self) -> None:
-        """Take whatever comes next for a new scene."""
-        self._finder = SceneFinder(self._watcher.spec.scenes)
+    def differs(self, view: View) -> bool:
+        """Return whether a picture is news after the last one looked at. Any thread may ask."""
+        return self._watcher.differs(view)
 
-    def add(self, picture: Picture, time: float, timer: StageTimer) -> None:
-        """Look at a picture, which must stay as it is."""
-        pixels = self._resizer.from_picture(picture, self._color)
-        if isinstance(picture, np.ndarray) and self._color == "bgr" and picture.ndim == 3:
-            picture = picture[..., 2::-1]
-        frame = Frame(pixels, time, picture)
-        if self._finder.add(self._viewer.look(frame, timer)):
-            self._pictures.clear()
-        else:
-            self._pictures.append(frame)
+    def add(self, view: View, time: float, timer: StageTimer) -> Iterator[Stretch]:
+        """Look at a picture, later than the last. Yield any stretch that is now known to begin.
 
-    def event(self, now: float = math.inf) -> Event | None:
-        """Return the start of a new scene, if a change has lasted until `now`."""
-        if not (looks := self._finder.confirm(now)):
+        A stretch goes on growing until the next is yielded.
+        """
+        if self._moments and time - self._moments[-1].look.time >= HOLD_SECONDS:
+            yield from self.conclude(time, timer)
+        watcher, finder = self._watcher, self._finder
+        look = watcher.look(view, time, timer)
+        same = finder.add(look, watcher.altered)
+        if watcher.unaltered:
+            finder.refresh(look)
+        self._recent.append(look)
+        self._lost = (time if self._lost is None else self._lost) if watcher.lost else None
+        stretch = self._stretch
+        if stretch and same:
+            stretch.extend([look])
+            if watcher.has_steadied:
+                watcher.settle(view, list(self._recent)[-3:], timer, steady=True)
+            elif self._lost is not None and time - self._lost >= 0.7 * HOLD_SECONDS:
+                watcher.settle(view, [look], timer, steady=False)  # the camera is on the move
+                stretch.followed, self._lost = False, None
+        self._moments.append(moment := watcher.moment(view, look))
+        if stretch and same and not watcher.lost:
+            voting = watcher.tracker.voting
+            if not stretch.followed or (cast_of(moment.objects) == self._cast and not voting):
+                stretch.consider(moment)
+        yield from self._turns(time, timer)
+
+    def conclude(self, now: float, timer: StageTimer) -> Iterator[Stretch]:
+        """Let the last look stand, as no other has come to contradict it until `now`."""
+        if self._moments and not self.calm:
+            last = self._moments[-1]
+            self._watcher.tracker.conclude(last.look.time, now)
+            self._moments[-1] = self._watcher.moment(last.view, last.look)
+            yield from self._turns(now, timer)
+
+    def _turns(self, now: float, timer: StageTimer) -> Iterator[Stretch]:
+        stretch = None
+        if looks := self._finder.confirm(now):
+            stretch = self._new_scene(looks, timer)
+        elif self._watcher.steady and not (self._watcher.lost or self._finder.pending):
+            stretch = self._new_cast(now)
+        if stretch:
+            self._stretch, self._recounted = stretch, None
+            self._cast = cast_of(stretch.best.objects)
+        self.calm = not (self._watcher.busy or self._finder.pending or self._recounted is not None)
+        if stretch:
+            yield stretch
+
+    def _new_scene(self, looks: list[Look], timer: StageTimer) -> Stretch:
+        watcher, settled = self._watcher, self._finder.settled(looks)
+        earlier, last = self._moments[0], self._moments[-1]
+        home = watcher.is_home
+        watcher.settle(last.view, settled, timer, len(settled) == 1 or watcher.holds_still)
+        self._moments[-1], self._lost = watcher.moment(last.view, last.look), None
+        best, start = self._moments[-1], looks[0].time
+        if before := self._stretch:
+            # A change is noticed late after a restless scene; with hindsight it is dated better.
+            old, new = average(before.looks), average(settled)
+            for look in reversed(self._recent):
+                if before.first.look.time < look.time < start:
+                    if distance(look, new) >= distance(look, old):
+                        break
+                    start = look.time
+        first = earlier if earlier.look in settled[:-1] else best
+        vacated = home and bool(self._cast) and watcher.steady and not best.objects
+        first = replace(first, objects=best.objects) if first is not best else best
+        stretch = Stretch(start, first, best, self._pipeline, watcher.steady, True, vacated)
+        stretch.extend(settled)
+        return stretch
+
+    def _new_cast(self, now: float) -> Stretch | None:
+        tracker, moment, before = self._watcher.tracker, self._moments[-1], self._stretch
+        cast, time = cast_of(moment.objects), moment.look.time
+        if (
+            before is None
+            or cast == self._cast
+            or (not before.followed and cast.keys() == self._cast.keys())
+        ):
+            self._cast, self._recounted = cast, None
             return None
-        settled = self._finder.settled(looks)
-        pictures = [frame for frame in self._pictures if frame.time in {k.time for k in settled}]
-        self._pictures.clear()
-        start, end, blank = looks[0].time, looks[-1].time, looks[0].blank
-        return Event(start, end, pictures, blank, looks=settled, watcher=self._watcher)
-
-
-class Announcer:
-    """Keeps a live source's captions steady: no repeats, and the same words for the same scene."""
-
-    def __init__(self, describer: Describer, alike: float) -> None:
-        self._describer, self._alike = describer, alike
-        self._memory: deque[tuple[Look, Caption]] = deque(maxlen=_REMEMBERED)
-        self._said: object = None
-
-    def forget(self) -> None:
-        """Announce the next event even if its caption is the last one's."""
-        self._said = None
-
-    def caption(self, event: Event, timer: StageTimer) -> Caption | None:
-        """Return the event's caption, unless it would say nothing new."""
-        scene, caption = average(event.looks), self._describer.describe(event, timer)
-        known = [
-            (look, earlier)
-            for look, earlier in self._memory
-            if distance(look, scene) < self._alike and earlier.labels == caption.labels
-        ]
-        if known:
-            self._memory.remove(known[-1])
-            scene, earlier = known[-1]
-            caption = replace(caption, text=earlier.text, confidence=earlier.confidence)
-        self._memory.append((scene, caption))
-        said = caption.text, {(each.label, each.zones) for each in caption.objects}
-        if said == self._said:
+        more = cast.total() > self._cast.total()
+        if cast.keys() == self._cast.keys():
+            self._recounted = time if self._recounted is None else self._recounted
+            if now - self._recounted < (_MORE if more else _FEWER):
+                return None
+        start = time
+        if more:
+            start = max(track.first for track in tracker.sure)
+        elif cast.total() < self._cast.total():
+            start = tracker.left
+        if not before.first.look.time < start <= time:
+            start = time
+        if start <= before.start:  # no look has come since that began
             return None
-        self._said = said
-        return caption
+        vacated = not cast and before.followed
+        stretch = Stretch(start, moment, moment, self._pipeline, True, False, vacated)
+        # Earlier looks at the whole view may be older than their times, and show who has left.
+        stretch.extend([moment.look])
+        return stretch
+
+
+def cast_of(objects: Iterable[Detection]) -> Cast:
+    cast = Counter((family(each.label), each.zones) for each in objects)
+    return Counter({kind: min(count, _CROWD) for kind, count in cast.items()})

@@ -2,23 +2,25 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
-from edgecap.runtime.model.objects import Box, Detection
+from edgecap.runtime.media.views import WHOLE, Box
+from edgecap.runtime.model.objects import Detection
 
-Region = Sequence[float] | Sequence[Sequence[float]]  # fractions, x then y; flat or in pairs
+Region = Sequence[float] | Sequence[Sequence[float]] | str  # fractions, x then y
 Polygon = tuple[tuple[float, float], ...]
 
-WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 MAX_POINTS, MAX_REGIONS = 200, 64
 
 _FEET = 0.97  # of the way down a box; its very edge may lie on the picture's
 _WITHIN = 0.8  # of a box; then it is in a zone wherever it stands
 _HIDDEN = 0.6  # of a box; then it is ignored
+_RASTER = 512  # cells a side of the mask of what is ignored
 _SAMPLES = 8  # points along each side of a box, by which those shares are judged
 
 
@@ -37,11 +39,15 @@ def parse_region(region: object, what: str = "a region") -> Polygon:
         )
     points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
     if len(points) == 2:
-        (x0, y0), (x1, y1) = points
-        points = (x0, y0), (x1, y0), (x1, y1), (x0, y1)
+        points = corners((*points[0], *points[1]))
     if np.linalg.matrix_rank(np.subtract(points, points[0]), 1e-6) < 2:
         raise EdgecapError(f"{what} has no area; give opposite corners, or a polygon's")
     return points
+
+
+def corners(box: Box) -> Polygon:
+    x0, y0, x1, y1 = box
+    return (x0, y0), (x1, y0), (x1, y1), (x0, y1)
 
 
 def _numbers(region: object) -> list[float] | None:
@@ -58,9 +64,8 @@ def _numbers(region: object) -> list[float] | None:
 
 def covered(polygons: Iterable[Polygon], box: Box, width: int, height: int) -> Array:
     """Return which cells of a grid (height, width) over `box` have their middle in a polygon."""
-    x0, y0, x1, y1 = box
-    x = x0 + (x1 - x0) * (np.arange(width) + 0.5) / width
-    y = y0 + (y1 - y0) * (np.arange(height)[:, None] + 0.5) / height
+    x, rows = _middles(box, width, height)
+    y = rows[:, None]
     mask = np.zeros((height, width), bool)
     for points in polygons:
         inside = np.zeros_like(mask)  # those with an odd number of edges to their right
@@ -96,13 +101,28 @@ class Regions:
             {name: parse_region(region, f"zone {name!r}") for name, region in zones.items()},
             tuple(parse_region(part, "a region to ignore") for part in parts),
         )
-        if covered(regions.ignore, WHOLE, 64, 64).all():
+        if regions.hidden(WHOLE, 64, 64).all():
             raise EdgecapError("the whole picture is ignored; leave something to watch")
         return regions
 
+    def hidden(self, box: Box, width: int, height: int) -> Array:
+        """Return which cells of a grid (height, width) over `box` are ignored."""
+        if not self.ignore:
+            return np.zeros((height, width), bool)
+        x, y = (
+            (_RASTER * each).astype(int).clip(0, _RASTER - 1)
+            for each in _middles(box, width, height)
+        )
+        mask: Array = self._raster[y][:, x]
+        return mask
+
+    @cached_property
+    def _raster(self) -> Array:
+        return covered(self.ignore, WHOLE, _RASTER, _RASTER)
+
     def hides(self, box: Box) -> bool:
         """Return whether most of a box is ignored."""
-        return bool(self.ignore) and _share(self.ignore, box) > _HIDDEN
+        return bool(self.ignore) and self.hidden(box, _SAMPLES, _SAMPLES).mean() > _HIDDEN
 
     def zones_of(self, box: Box) -> tuple[str, ...]:
         """Return the zones that something stands in, or lies nearly all within."""
@@ -111,7 +131,8 @@ class Regions:
         return tuple(
             name
             for name, zone in self.zones.items()
-            if covered([zone], (x0, feet, x1, feet), 1, 1).all() or _share([zone], box) > _WITHIN
+            if covered([zone], (x0, feet, x1, feet), 1, 1).all()
+            or covered([zone], box, _SAMPLES, _SAMPLES).mean() > _WITHIN
         )
 
     def place(self, objects: Iterable[Detection]) -> tuple[Detection, ...]:
@@ -120,5 +141,7 @@ class Regions:
         return tuple(replace(each, zones=self.zones_of(each.box)) for each in shown)
 
 
-def _share(polygons: Iterable[Polygon], box: Box) -> float:
-    return float(covered(polygons, box, _SAMPLES, _SAMPLES).mean())
+def _middles(box: Box, width: int, height: int) -> tuple[Array, Array]:
+    x0, y0, x1, y1 = box
+    across, down = ((np.arange(count) + 0.5) / count for count in (width, height))
+    return x0 + (x1 - x0) * across, y0 + (y1 - y0) * down

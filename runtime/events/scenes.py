@@ -7,13 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgecap.runtime.arrays import Floats
 from edgecap.runtime.caption import Blank
-from edgecap.runtime.events.blank import Thumbnail
-from edgecap.runtime.media.resizing import Frame
-from edgecap.runtime.model.pipeline import Pipeline, Sight
+from edgecap.runtime.model.pipeline import Sight
 from edgecap.runtime.model.spec import SceneDistances
-from edgecap.runtime.timing import StageTimer
 
 INTERVAL = 0.25  # seconds between the frames that are looked at
 
@@ -21,14 +17,8 @@ INTERVAL = 0.25  # seconds between the frames that are looked at
 _HOLD_LOOKS = 3
 HOLD_SECONDS = (_HOLD_LOOKS - 0.2) * INTERVAL
 
-_RESTLESSNESS = (
-    4.0  # a moving scene may stray this many of its usual steps further than a still one
-)
+_RESTLESSNESS = 4.0  # usual steps that a moving scene may stray further than a still one
 _STEPS, _RECENT_STEPS = 32, 8  # the looks over which the usual step is taken
-
-_MOVED_SHARE = 0.01  # of the cells; a ticking clock changes fewer
-_EXPOSURE_STEP = 0.08  # change of brightness between looks that means the camera is adjusting
-_EXPOSURE_LOOKS = 8  # the most that are passed over while it does
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,38 +28,6 @@ class Look:
     time: float  # seconds
     sight: Sight  # with zeros for the features of a blank picture
     blank: Blank | None = None
-
-
-class Viewer:
-    """Runs the backbone on a source's frames, except those that are blank or have not changed."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._known: tuple[Floats, Look] | None = None  # the last picture that was not skipped
-        self._previous: Floats | None = None
-        self._adjusting = 0
-        self.embedded = 0  # backbone passes
-
-    def look(self, frame: Frame, timer: StageTimer) -> Look:
-        thumbnail = Thumbnail(frame.pixels)
-        cells, previous, self._previous = thumbnail.cells, self._previous, thumbnail.cells
-        adjusting = previous is not None and _only_exposure_differs(previous, cells)
-        self._adjusting = self._adjusting + 1 if adjusting else 0
-        if self._known and (
-            0 < self._adjusting <= _EXPOSURE_LOOKS or not _moved(self._known[0], cells)
-        ):
-            timer.lap("preprocess")
-            return replace(self._known[1], time=frame.time)
-        blank = thumbnail.blank()
-        timer.lap("preprocess")
-        if blank:
-            sight = Sight(np.zeros(self._pipeline.spec.feature_width, np.float32))
-        else:
-            (sight,) = self._pipeline.look([frame.pixels], timer)
-            self.embedded += 1
-        look = Look(frame.time, sight, blank)
-        self._known = cells, look
-        return look
 
 
 class SceneFinder:
@@ -85,8 +43,11 @@ class SceneFinder:
         self._previous: Look | None = None
         self._steps: deque[float] = deque([0.0], _STEPS)
 
-    def add(self, look: Look) -> bool:
-        """Return whether `look` shows the current scene; if not, it joins `pending`."""
+    def add(self, look: Look, altered: bool = True) -> bool:
+        """Return whether `look` shows the current scene; if not, it joins `pending`.
+
+        Light and weather move the features too, so they count only if the view was `altered`.
+        """
         # The limit falls as soon as the view calms down, but someone entering does not raise it.
         steps = list(self._steps)
         usual_step = min(_median(steps), _median(steps[-_RECENT_STEPS:]))
@@ -94,12 +55,16 @@ class SceneFinder:
         if self._previous:
             self._steps.append(distance(self._previous, look))
         self._previous = look
-        same = self._anchor is not None and distance(self._anchor, look) < limit
+        same = self._anchor is not None and not (altered and distance(self._anchor, look) >= limit)
         if same or (self.pending and self.pending[0].blank != look.blank):
             self.pending = []
         if not same:
             self.pending.append(look)
         return same
+
+    def refresh(self, look: Look) -> None:
+        """Take a look for the current scene as it is now lit."""
+        self._anchor = self._anchor and look
 
     def confirm(self, now: float = math.inf) -> list[Look]:
         """Return a new scene's first looks if the change has lasted until `now`; else none."""
@@ -131,15 +96,3 @@ def distance(first: Look, second: Look) -> float:
 
 def _median(values: list[float]) -> float:
     return sorted(values)[len(values) // 2]
-
-
-def _moved(before: Floats, after: Floats) -> bool:
-    tolerance = 2 + 0.1 * before.std()  # grey levels; a dim scene's changes are small too
-    return bool((np.abs(after - before) > tolerance).mean() > _MOVED_SHARE)
-
-
-def _only_exposure_differs(before: Floats, after: Floats) -> bool:
-    gain = (after.mean() + 1) / (before.mean() + 1)
-    if abs(gain - 1) < _EXPOSURE_STEP:
-        return False
-    return bool((after - gain * before).std() < 0.25 * after.std())

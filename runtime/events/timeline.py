@@ -1,117 +1,114 @@
-"""A long file as a sequence of events, in constant memory."""
+"""A recording as a sequence of events, in constant memory."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from edgecap.runtime.caption import Caption
-from edgecap.runtime.events.describing import KEPT_PICTURES, Describer, Event
-from edgecap.runtime.events.scenes import Look, SceneFinder, Viewer, average, distance
-from edgecap.runtime.media.resizing import Frame
-from edgecap.runtime.media.video import FrameReader
-from edgecap.runtime.model.pipeline import Pipeline
+from edgecap.runtime.events.describing import Describer, Event, illustrated
+from edgecap.runtime.events.following import Follower, Setup, Stretch, cast_of
+from edgecap.runtime.events.scenes import Look, average, distance
+from edgecap.runtime.events.watching import Moment
+from edgecap.runtime.media.views import View
+from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.timing import StageTimer
 
+OnLook = Callable[[float, tuple[Detection, ...]], object]
+
 _SHORTEST = 1.0  # seconds; a shorter scene is the way into the next, unless the earlier one returns
-_MOST_LOOKS = 32  # kept for each event
-_HINDSIGHT = 16  # looks
 
 
-@dataclass
-class _Scene:
-    """Keeps looks evenly spread over a scene whose length is not yet known."""
+class Recording(Protocol):
+    """Pictures that are due a look. `end` and `partial` are known once they have been read."""
 
-    start: float
-    looks: list[Look] = field(default_factory=list)
-    pictures: list[Frame] = field(default_factory=list)
-    seen: int = 0
-    stride: int = 1
+    @property
+    def start(self) -> float: ...
+    @property
+    def end(self) -> float: ...
+    @property
+    def partial(self) -> bool: ...
+    def views(self, follower: Follower) -> Iterable[tuple[View, float]]: ...
 
-    def extend(self, looks: Iterable[Look]) -> None:
-        for look in looks:
-            if self.seen % self.stride == 0:
-                self.looks.append(look)
-            self.seen += 1
-            if len(self.looks) > _MOST_LOOKS:
-                self.looks, self.stride = self.looks[::2], self.stride * 2
 
-    def keep(self, frame: Frame) -> None:
-        """Hold the first picture, and a later one that is renewed whenever the scene doubles."""
-        if not self.pictures or frame.time - self.start >= 2 * (
-            self.pictures[-1].time - self.start
-        ):
-            self.pictures[KEPT_PICTURES - 1 :] = [frame]
-
-    def event(self, end: float, watcher: Pipeline, partial: bool = False) -> Event:
-        pictures = [frame for frame in self.pictures if frame.time < end] or self.pictures[:1]
-        return Event(self.start, end, pictures, self.looks[0].blank, partial, self.looks, watcher)
+@dataclass(frozen=True)
+class _Held:
+    caption: Caption
+    look: Look
+    moment: Moment
 
 
 def caption_timeline(
-    events: Iterable[Event], describer: Describer, alike: float
+    setup: Setup, recording: Recording, on_look: OnLook | None = None
 ) -> Iterator[Caption]:
-    """Yield captions that cover the events, each once the next is known to differ."""
-    held: tuple[Caption, Look] | None = None
+    """Yield captions that cover a recording, each once the next is known to differ."""
+    events = find_events(setup, recording, on_look)
+    for held in _merged(events, setup.describer, setup.watcher.spec.scenes.alike):
+        yield illustrated(held.caption, held.moment)
+
+
+def find_events(
+    setup: Setup, recording: Recording, on_look: OnLook | None = None
+) -> Iterator[Event]:
+    """Yield an event for each stretch, from the start of a recording to its end."""
+    follower, timer = Follower(setup), StageTimer()
+
+    def stretches() -> Iterator[Stretch]:
+        begun, time = False, 0.0
+        for view, time in recording.views(follower):
+            for stretch in follower.add(view, time, timer):
+                begun = True
+                yield stretch
+            if on_look:
+                on_look(time, follower.objects)
+            timer.laps.clear()  # they would grow with the file
+        yield from follower.conclude(recording.end if begun else time + _SHORTEST, timer)
+
+    current: Stretch | None = None
+    earlier: Look | None = None  # the scene before the current one
+    for stretch in stretches():
+        if current is None:
+            stretch.start = recording.start
+        else:
+            new = average(stretch.looks)
+            visit = earlier and distance(earlier, new) < setup.watcher.spec.scenes.same
+            brief = current.new_scene and stretch.start - current.start < _SHORTEST
+            if brief and not (visit or new.blank or stretch.vacated):
+                stretch.start = current.start
+            else:
+                event = current.event(stretch.start)
+                earlier = average(event.looks)
+                yield event
+                del event  # or its pictures would stay in memory while the next is found
+        current = stretch
+    if current:
+        yield current.event(recording.end, recording.partial)
+
+
+def _merged(events: Iterable[Event], describer: Describer, alike: float) -> Iterator[_Held]:
+    held: _Held | None = None
     said = None
     for event in events:
-        caption, look = describer.describe(event, StageTimer()), average(event.looks)
-        if held:
-            last, last_look = held
-            # Scenes are also alike on the whole when, say, someone arrives and then stays.
-            if last.text == caption.text or (
-                distance(last_look, look) < alike and last.labels == caption.labels
-            ):
-                if caption.end - caption.start <= last.end - last.start or caption.text == said:
-                    caption, look = held  # the longer speaks for both
-                caption = replace(caption, start=last.start, end=event.end, partial=event.partial)
-            else:
-                yield last
-                said = last.text
-        held = replace(caption, milliseconds={}), look  # the work is shared between events
-        del event  # or its pictures would stay in memory while the next is found
+        caption = replace(describer.describe(event, StageTimer()), milliseconds={})  # it is shared
+        new = _Held(caption, average(event.looks), event.moments[-1])
+        if held and _one_event(held, new, event.new_scene, alike):
+            last = held.caption
+            if caption.end - caption.start <= last.end - last.start or caption.text == said:
+                new = held  # the longer speaks for both
+            joined = replace(new.caption, start=last.start, end=event.end, partial=event.partial)
+            new = replace(new, caption=joined)
+        elif held:
+            yield held
+            said = held.caption.text
+        held = new
+        del event
     if held:
-        yield held[0]
+        yield held
 
 
-def find_events(watcher: Pipeline, reader: FrameReader, timer: StageTimer) -> Iterator[Event]:
-    """Yield an event for each scene, from the start of the file to its end."""
-    distances = watcher.spec.scenes
-    viewer, finder, scene = Viewer(watcher), SceneFinder(distances), _Scene(0.0)
-    previous: Frame | None = None
-    earlier: Look | None = None  # the scene before the current one
-    recent: deque[Look] = deque()  # taken for the current scene, but may turn out to begin the next
-
-    def turn(looks: list[Look]) -> Iterator[Event]:
-        nonlocal scene, earlier
-        if not looks:
-            return
-        if scene.looks:
-            # A change is noticed late after a restless scene; with hindsight it is dated better.
-            old, new = average([*scene.looks, *recent]), average(finder.settled(looks))
-            while recent and distance(recent[-1], new) < distance(recent[-1], old):
-                looks.insert(0, recent.pop())
-            scene.extend(recent)
-            recent.clear()
-            visit = earlier is not None and distance(earlier, new) < distances.same
-            if looks[0].time - scene.start >= _SHORTEST or visit or new.blank:
-                yield scene.event(looks[0].time, watcher)
-                scene, earlier = _Scene(looks[0].time), old
-            elif old.blank:
-                scene = _Scene(scene.start)
-        scene.extend(looks)
-        assert previous is not None
-        scene.keep(previous)
-
-    for frame in reader:
-        yield from turn(finder.confirm(frame.time))
-        look, previous = viewer.look(frame, timer), frame
-        if finder.add(look):
-            scene.keep(frame)
-            recent.append(look)
-            if len(recent) > _HINDSIGHT:
-                scene.extend([recent.popleft()])
-        timer.laps.clear()  # they would grow with the file
-    yield from turn(finder.confirm(reader.end) if scene.looks else finder.confirm())
-    if scene.looks:
-        scene.extend(recent)
-        yield scene.event(reader.end, watcher, reader.partial)
+def _one_event(first: _Held, second: _Held, new_scene: bool, alike: float) -> bool:
+    a, b = first.caption, second.caption
+    if not new_scene:
+        return a.text == b.text and cast_of(a.objects).keys() == cast_of(b.objects).keys()
+    # Scenes are also alike on the whole when, say, a moving camera comes back.
+    same = a.text == b.text or (a.labels == b.labels and distance(first.look, second.look) < alike)
+    return same and a.zones == b.zones

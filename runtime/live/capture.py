@@ -4,6 +4,7 @@ import atexit
 import logging
 import threading
 from contextlib import closing
+from functools import partial
 from time import monotonic
 
 from edgecap.errors import EdgecapError
@@ -12,6 +13,7 @@ from edgecap.runtime.live.shots import Connect, PasswordError, SetupError, Shot
 from edgecap.runtime.live.worker import Worker
 from edgecap.runtime.media.resizing import Picture
 from edgecap.runtime.media.stillness import Attention
+from edgecap.runtime.media.views import View
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts; each doubles the last
 _CLOSING = 1.0  # seconds to wait for a read, which nothing but its own timeout can interrupt
@@ -80,7 +82,7 @@ class Capture:
 
     def _read(self) -> None:
         worker, first, latest = self._worker, True, 0.0
-        with closing(self._connect(Attention(lambda: worker.calm))) as shots:
+        with closing(self._connect(Attention(lambda: worker.calm, worker.differs))) as shots:
             for shot in shots:
                 if worker.stopping.is_set():
                     return
@@ -101,7 +103,12 @@ class Capture:
                 self.newest = shot.picture
                 time = now - shot.age - self._began if shot.time is None else offset + shot.time
                 latest = max(latest, time)  # going back starts at a key frame that has been shown
-                worker.offer(shot.picture, latest, past=shot.recalled or shot.age > 0)
+                detail = partial(self._detail.at, now - shot.age) if self._detail else None
+                take, past = (
+                    partial(View, shot.picture, "bgr", detail),
+                    shot.recalled or shot.age > 0,
+                )
+                worker.offer(take, latest, past=past, age=shot.age)
 
     def _count(self, shot: Shot) -> None:
         status = self._worker.status

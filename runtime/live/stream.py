@@ -1,20 +1,20 @@
 """Captions for frames that keep coming. Whoever supplies them never waits for the model."""
 
-import math
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from numbers import Real
+from functools import partial
+from queue import Empty
 from time import monotonic
 from typing import TypeVar
 
 from edgecap.errors import EdgecapError
-from edgecap.runtime.arrays import Array
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.events.following import Setup
+from edgecap.runtime.events.recordings import seconds
 from edgecap.runtime.live.worker import OnCaption, Status, Worker
-from edgecap.runtime.media.resizing import check_array
+from edgecap.runtime.media.frames import AnyFrame, Layout, check_frame, check_layout, own
 from edgecap.runtime.model.objects import Detection
 
 _Self = TypeVar("_Self", bound="Live")
@@ -32,18 +32,26 @@ class Live:
 
     @property
     def latest(self) -> Caption | None:
-        """The current scene's caption."""
+        """The latest event's caption."""
         return self._worker.latest
 
     @property
     def objects(self) -> tuple[Detection, ...]:
         """What is in view now."""
-        return self.latest.objects if self.latest else ()
+        return self._worker.objects
 
     @property
     def status(self) -> Status:
         """A copy of the state and the counters."""
         return replace(self._worker.status)
+
+    def wait(self, timeout: float | None = None) -> Caption | None:
+        """Return the next caption, or None if `timeout` seconds pass without one."""
+        try:
+            caption = self._worker.outbox.get(None if timeout is None else max(0, seconds(timeout)))
+        except Empty:
+            return None
+        return self._or_raise(caption, EdgecapError("this source has ended; no caption will come"))
 
     def close(self) -> None:
         """Stop, from any thread or a signal handler. The captions so far can still be read."""
@@ -54,7 +62,13 @@ class Live:
         return self
 
     def __next__(self) -> Caption:
-        return self._worker.next_caption()
+        return self._or_raise(self._worker.outbox.get(), StopIteration())
+
+    def __aiter__(self: _Self) -> _Self:
+        return self
+
+    async def __anext__(self) -> Caption:
+        return self._or_raise(await self._worker.outbox.get_async(), StopAsyncIteration())
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -62,28 +76,41 @@ class Live:
     def __exit__(self, *exception: object) -> None:
         self._close(None)
 
+    async def __aenter__(self: _Self) -> _Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self._close, None)
+        await asyncio.gather(*map(asyncio.wrap_future, self._worker.on_caption.running.copy()))
+
+    def _or_raise(self, caption: Caption | None, end: Exception) -> Caption:
+        if caption is None:
+            raise self._worker.failure or end
+        return caption
+
 
 class Stream(Live):
     """Captions the frames of a camera that the app owns."""
 
-    def __init__(self, setup: Setup, on_caption: OnCaption | None) -> None:
+    def __init__(self, setup: Setup, color: Layout, on_caption: OnCaption | None) -> None:
+        check_layout(color)
         worker = Worker(setup, on_caption)
         worker.report("live")
         super().__init__(worker, worker.close)
-        self._color, self._began = setup.color, monotonic()
+        self._color, self._began = color, monotonic()
 
-    def push(self, frame: Array, timestamp: float | None = None) -> None:
-        """Offer a uint8 frame and return at once; the app may then reuse its buffer.
+    def push(self, frame: AnyFrame, timestamp: float | None = None) -> None:
+        """Offer a frame and return at once; the app may then reuse its buffer.
 
         Args:
-            frame: Grey, or with three or four channels, of any size.
+            frame: A uint8 array in the stream's `color`, JPEG bytes, a Pillow image or a PyAV
+                frame, of any size. It is converted only if it is looked at.
             timestamp: In seconds; by default, those since the stream began.
         """
-        check_array(frame, self._color)
-        if timestamp is None:
-            timestamp = monotonic() - self._began
-        elif not isinstance(timestamp, Real) or not math.isfinite(timestamp):
-            raise EdgecapError(f"timestamp must be a number of seconds, not {timestamp!r}")
+        check_frame(frame, self._color)
+        time = monotonic() - self._began if timestamp is None else seconds(timestamp)
         if self._worker.stopping.is_set():
             raise EdgecapError(self._worker.status.error or "this stream is closed")
-        self._worker.offer(frame, float(timestamp), borrowed=True)
+        self._worker.offer(partial(own, frame, self._color), time)

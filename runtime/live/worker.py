@@ -1,4 +1,4 @@
-"""The thread that turns a live source's newest frames into captions, one for each scene."""
+"""The thread that turns a live source's newest frames into captions, one for each event."""
 
 import logging
 import math
@@ -6,34 +6,35 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Literal, TypeVar
-
-import numpy as np
+from typing import Literal
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.caption import Caption
+from edgecap.runtime.events.announcing import Announcer
 from edgecap.runtime.events.describing import Event
-from edgecap.runtime.events.following import Announcer, Follower, Setup
+from edgecap.runtime.events.following import Follower, Setup, Stretch
 from edgecap.runtime.events.scenes import HOLD_SECONDS, INTERVAL
-from edgecap.runtime.media.resizing import Picture, Resizer
+from edgecap.runtime.live.outbox import Callback, Outbox
+from edgecap.runtime.media.frames import view_of
+from edgecap.runtime.media.resizing import Picture
+from edgecap.runtime.media.views import View
+from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.timing import StageTimer
 
 OnCaption = Callable[[Caption], object]
 State = Literal["connecting", "live", "reconnecting", "stopped", "failed"]
 OnState = Callable[[State], object]
 
-# Captions. An app that only looks at `latest`, or has a callback, never reads them.
-MAX_UNREAD, MAX_UNREAD_AFTER_CALLBACK = 10_000, 256
+_MOST_OFFERS = 64  # of a burst, held at their full size
+_PATIENCE = 4  # waits of `HOLD_SECONDS` without a frame, by which everything has been decided
 
 _logger = logging.getLogger(__name__)
-_Value = TypeVar("_Value")
-_Offer = tuple[Picture, float, float, bool]  # with its time, its arrival, and whether it is past
 
 
 @dataclass
@@ -45,61 +46,94 @@ class Status:
     frames: int = 0  # received
     dropped: int = 0  # damaged, or stale before the model or the decoder was free
     examined: int = 0  # compared with the scene so far; about four a second
-    embedded: int = 0  # of those, the ones that needed the backbone
+    embedded: int = 0  # runs of the watching backbone, on whole pictures and on crops
     captions: int = 0
     reconnections: int = 0
-    latency: float | None = None  # seconds from the latest scene's first look to its caption
+    latency: float | None = None  # seconds from the latest event's first look to its caption
     forgotten: int = 0  # captions that went unread for so long that newer ones replaced them
     skipped: int = 0  # frames that needed no decoding, as the view was still
     decoder: str | None = None  # FFmpeg's name for it, such as "h264" or "h264_v4l2m2m"
+    superseded: int = 0  # events that a slow model passed over for a newer one
+
+
+@dataclass(frozen=True)
+class _Offer:
+    picture: View | bytes
+    time: float  # seconds, by the source's clock
+    taken: float  # by ours
+    past: bool
+
+
+@dataclass(frozen=True)
+class _News:
+    event: Event
+    began: float  # by our clock
+    connection: int
 
 
 class Worker:
-    """A thread that takes the newest frame on offer, and speaks when the scene has changed.
+    """A thread that takes the newest frame on offer, and speaks when something has happened.
 
     It shares no lock with the app's threads, since a signal handler or the garbage collector may
-    close it in the middle of any call. `SimpleQueue` and `deque` need none.
+    close it in the middle of any call. `SimpleQueue` and `deque` need none. A model that is too
+    slow to watch speaks from a second thread, so that no look waits for it.
     """
 
     def __init__(
-        self,
-        setup: Setup,
-        on_caption: OnCaption | None,
-        on_state: OnState | None = None,
+        self, setup: Setup, on_caption: OnCaption | None, on_state: OnState | None = None
     ) -> None:
-        self._setup, watcher = setup, setup.watcher
-        self._on_caption, self._on_state = on_caption, on_state
-        self._resizer = Resizer(watcher.spec.picture_size)
-        self._follower = Follower(watcher, setup.color)
-        self._announcer = Announcer(setup.describer, watcher.spec.scenes.alike)
+        self.on_caption, self._on_state = Callback(on_caption), Callback(on_state)
+        self._setup, self._follower, self._announcer = setup, Follower(setup), Announcer(setup)
         self._offers: deque[_Offer] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()  # rung for an offer, and to stop
+        self._news: SimpleQueue[_News | None] = SimpleQueue()  # None follows the last
         self._last_slot = self._last_arrival = -math.inf
-        self._unread: SimpleQueue[Caption | None] = SimpleQueue()  # None follows the last
+        # The follower's times must rise, so they run ahead of a clock that stalls or is set back.
+        self._ahead, self._set_back = 0.0, -math.inf
+        self._looks: deque[tuple[float, float]] = deque(maxlen=64)  # its time, and ours
         self._reporting = threading.RLock()  # keeps the camera's state from replacing "stopped"
-        self._repeat = self._stopped = False
-        self._reported_forgotten = 0
-        self._failure: Exception | None = None
+        self._stopped = self._looking = self._warned = False
+        self._connection = self._announced = 0  # what is being followed; what was last spoken of
+        self.failure: Exception | None = None
+        self.outbox = Outbox(bool(on_caption))
         self.stopping = threading.Event()
         self.status = Status()
         self.latest: Caption | None = None
-        self._thread = threading.Thread(target=self._run, name="edgecap-worker", daemon=True)
-        self._thread.start()
+        self._slow = setup.watcher is not setup.describer.pipeline
+        jobs = {"edgecap-worker": self._follow} | (
+            {"edgecap-speaker": self._speak} if self._slow else {}
+        )
+        self._threads = [
+            threading.Thread(None, self._run, name, [job], daemon=True)
+            for name, job in jobs.items()
+        ]
+        for thread in self._threads:
+            thread.start()
         _WORKERS.add(self)
+
+    @property
+    def objects(self) -> tuple[Detection, ...]:
+        """What is in view now."""
+        return self._follower.objects
 
     @property
     def calm(self) -> bool:
         """Whether nothing is going on, so that a reader may leave out frames that are no news."""
-        return not (self._offers or self._follower.pending)
+        return not (self._offers or self._looking) and self._follower.calm
+
+    def differs(self, picture: Picture) -> bool:
+        """Return whether a picture is news after the last one looked at. Any thread may ask."""
+        return self._follower.differs(View(picture))
 
     def offer(
-        self, picture: Picture, time: float, *, borrowed: bool = False, past: bool = False
+        self, take: Callable[[], View | bytes], time: float, *, past: bool = False, age: float = 0
     ) -> None:
         """Hand over a frame if one is due, replacing any that the model has not got to.
 
         Args:
-            borrowed: The caller will reuse the picture's memory.
+            take: Gives the frame, and is called only if it is due.
             past: One of a burst that the reader has gone back for, which nothing replaces.
+            age: Seconds since the camera took it.
         """
         now = monotonic()
         self.status.frames += 1
@@ -107,13 +141,12 @@ class Worker:
         if time // INTERVAL == self._last_slot and now - self._last_arrival < INTERVAL:
             return
         self._last_slot, self._last_arrival = time // INTERVAL, now
-        if borrowed and isinstance(picture, np.ndarray):
-            picture = self._resizer.keep(picture)
+        offer = _Offer(take(), time, now - age, past)
         with suppress(IndexError):  # the worker may take it meanwhile
-            if not self._offers[-1][3]:
+            if not self._offers[-1].past or len(self._offers) >= _MOST_OFFERS:
                 self._offers.pop()
                 self.status.dropped += 1
-        self._offers.append((picture, time, now, past))
+        self._offers.append(offer)
         if self._bell.empty():  # or rings would pile up while the model is busy
             self._bell.put(None)
 
@@ -128,103 +161,146 @@ class Worker:
             if self._stopped:
                 return
             before, self.status.state, self.status.error = self.status.state, state, error
-            if (before, state) == ("reconnecting", "live"):
-                self.status.reconnections += 1
-                self._repeat = True
+            self.status.reconnections += (before, state) == ("reconnecting", "live")
         if state != before:
-            _call(self._on_state, state)
+            self._on_state(state)
 
     def stop(self, failure: Exception | None = None) -> None:
-        """Caption what has been offered, and end. `next_caption` will raise any `failure`."""
+        """Caption what has been offered, and end. Readers will be told of any `failure`."""
         with self._reporting:
             if failure:
                 self.status.state, self.status.error = "failed", str(failure)
-                self._failure = failure
-            elif not self._failure:
+                self.failure = failure
+            elif not self.failure:
                 self.status.state, self.status.error = "stopped", None
             again, self._stopped = self._stopped, True
         self._bell.put(None)
         if not again:  # a second signal may arrive while the event's lock is held
             self.stopping.set()
-        if failure and self._on_caption:  # nobody may be iterating
+        if failure and self.on_caption:  # nobody may be iterating
             _logger.error("%s", failure)
 
     def close(self, patience: float | None = None) -> None:
         """Stop, and wait up to `patience` seconds for the last caption."""
         self.stop()
-        if threading.current_thread() is not self._thread:  # a callback may close its own source
-            self._thread.join(patience)
-
-    def next_caption(self) -> Caption:
-        if (caption := self._unread.get()) is None:
-            self._unread.put(None)  # for the next reader
-            raise self._failure or StopIteration
-        if missed := self.status.forgotten - self._reported_forgotten:
-            self._reported_forgotten += missed
-            _logger.warning("%d unread captions were forgotten; read them sooner", missed)
-        return caption
+        if threading.current_thread() not in self._threads:  # a callback may close its own source
+            self._threads[-1].join(patience)
+            self._threads[0].join(0 if self._threads[-1].is_alive() else patience)
 
     def orphan(self) -> None:
         """Fail in a forked child, which has none of the threads, and whose locks may be held."""
         self._reporting, self.stopping = threading.RLock(), threading.Event()
-        self._bell, self._unread = SimpleQueue(), SimpleQueue()
-        self._on_caption, self._stopped = None, False
-        self._unread.put(None)
+        self._bell, self.outbox = SimpleQueue(), Outbox(False)
+        self.on_caption, self._stopped = Callback(None), False
+        self.outbox.end()
         self.stop(EdgecapError("this source was opened before a fork; open it in the child"))
 
-    def _run(self) -> None:
+    def _run(self, job: Callable[[], None]) -> None:
         try:
-            self._follow()
+            job()
         except Exception as error:
             self.stop(error)
         finally:
-            self._unread.put(None)
+            self._news.put(None)
+            if threading.current_thread() is self._threads[-1]:
+                self.outbox.end()
 
-    def _wait(self) -> _Offer | None:
-        """Return the next offer, or None on stopping or once a pending change has lasted."""
+    def _wait(self, timeout: float | None) -> _Offer | None:
+        """Return the next offer, or None on stopping or if none comes in time."""
+        self._looking = False
         with suppress(Empty, IndexError):
             while not (self._offers or self._stopped):
-                self._bell.get(timeout=HOLD_SECONDS if self._follower.pending else None)
+                self._bell.get(timeout=timeout)
+            self._looking = True
             return self._offers.popleft()
         return None
 
     def _follow(self) -> None:
-        since = 0.0  # when the first pending look arrived
+        waits = _PATIENCE
         while True:
-            offer, timer = self._wait(), StageTimer()
-            if self._repeat:
-                self._repeat = False
-                self._follower.forget()
-                self._announcer.forget()
-            if offer is None:  # no frame has come to contradict the last one
-                self._announce(self._follower.event(), since, timer)
-                if self._stopped and not self._offers:
-                    return
+            undecided = waits < _PATIENCE and not self._follower.calm
+            offer, timer = self._wait(HOLD_SECONDS if undecided else None), StageTimer()
+            if offer:
+                waits = 0
+                self._look(offer, timer)
                 continue
-            picture, time, arrival, _ = offer
-            self._announce(self._follower.event(time), since, timer)
-            self._follower.add(picture, time, timer)
-            self.status.examined += 1
-            self.status.embedded = self._follower.embedded
-            if self._follower.pending == 1:
-                since = arrival
-            self._announce(self._follower.event(time), since, timer)
+            ending = self._stopped and not self._offers
+            if self._looks and not self._offers:  # no frame has come to contradict the last one
+                waits = _PATIENCE if ending else waits + 1
+                now = self._looks[-1][0] + 1.01 * waits * HOLD_SECONDS
+                self._report(self._follower.conclude(now, timer), timer)
+            if ending:
+                return
 
-    def _announce(self, event: Event | None, since: float, timer: StageTimer) -> None:
-        event = event and replace(event, regions=self._setup.regions)
-        if not (event and (caption := self._announcer.caption(event, timer))):
+    def _look(self, offer: _Offer, timer: StageTimer) -> None:
+        try:
+            view = view_of(offer.picture)
+        except EdgecapError as error:
+            self.status.dropped += 1
+            if not self._warned:
+                self._warned = True
+                _logger.warning("%s; such frames are dropped", error)
             return
-        began = datetime.now().astimezone() - timedelta(seconds=monotonic() - since)
-        caption = replace(caption, time=began, camera=self._setup.camera)
-        self.latest = caption
-        self.status.captions += 1
-        self.status.latency = monotonic() - since
-        if self._unread.qsize() >= (MAX_UNREAD_AFTER_CALLBACK if self._on_caption else MAX_UNREAD):
+        if self._connection != self.status.reconnections:
+            self._connection, self._follower = self.status.reconnections, Follower(self._setup)
+        if self._looks and offer.time + self._ahead <= self._looks[-1][0]:
+            self._ahead, self._set_back = self._looks[-1][0] + INTERVAL - offer.time, offer.time
+        time, embedded = offer.time + self._ahead, self._follower.embedded
+        self._looks.append((time, offer.taken))
+        self._report(self._follower.add(view, time, timer), timer)
+        self.status.embedded += self._follower.embedded - embedded
+        self.status.examined += 1
+
+    def _report(self, stretches: Iterable[Stretch], timer: StageTimer) -> None:
+        for stretch in stretches:
+            event = stretch.event()
+            began = next((ours for time, ours in self._looks if time >= event.start), monotonic())
+            start, end = (self._source_time(time) for time in (event.start, event.end))
+            looks = [replace(look, time=self._source_time(look.time)) for look in event.looks]
+            news = _News(replace(event, start=start, end=end, looks=looks), began, self._connection)
+            if not self._slow:
+                self._announce(news, timer)
+                continue
             with suppress(Empty):
-                self._unread.get_nowait()
-                self.status.forgotten += 1
-        self._unread.put(caption)
-        _call(self._on_caption, caption)
+                self._news.get_nowait()
+                self.status.superseded += 1
+            self._news.put(news)
+
+    def _source_time(self, time: float) -> float:
+        return max(time - self._ahead, self._set_back)
+
+    def _speak(self) -> None:
+        while news := self._news.get():
+            with self._setup.describer.turns.take():
+                with suppress(Empty):  # a newer one may have come while other cameras had the model
+                    newer = self._news.get_nowait()
+                    if newer is None:
+                        self._news.put(None)
+                    self.status.superseded += newer is not None
+                    news = newer or news
+                caption = self._caption(news, StageTimer())
+            self._publish(caption, news)
+            del news  # and its pictures
+
+    def _announce(self, news: _News, timer: StageTimer) -> None:
+        self._publish(self._caption(news, timer), news)
+
+    def _caption(self, news: _News, timer: StageTimer) -> Caption | None:
+        if news.connection != self._announced:
+            self._announced = news.connection
+            self._announcer.forget()
+        return self._announcer.caption(news.event, timer)
+
+    def _publish(self, caption: Caption | None, news: _News) -> None:
+        if caption is None:
+            return
+        self.status.latency = monotonic() - news.began
+        time = (datetime.now().astimezone() - timedelta(seconds=self.status.latency)).astimezone()
+        self.latest = caption = replace(caption, time=time, camera=self._setup.camera)
+        self.status.captions += 1
+        self.outbox.put(caption)
+        self.status.forgotten = self.outbox.forgotten
+        self.on_caption(caption)
 
 
 def _orphan_all() -> None:
@@ -234,11 +310,3 @@ def _orphan_all() -> None:
 
 _WORKERS: weakref.WeakSet[Worker] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_orphan_all)
-
-
-def _call(callback: Callable[[_Value], object] | None, value: _Value) -> None:
-    try:
-        if callback:
-            callback(value)
-    except Exception:
-        _logger.exception("a callback failed; captioning goes on")

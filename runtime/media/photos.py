@@ -71,6 +71,14 @@ def read_photo(source: Source, size: int, max_pixels: int) -> tuple[av.VideoFram
             raise EdgecapError(f"{source}: the photo is damaged ({cause})") from error
 
 
+def from_pillow(image: Any, size: int) -> av.VideoFrame:
+    """Return an upright copy of an app's image, with detail enough for `size` pixels a side."""
+    try:
+        return _shrink(image, math.ceil(_OVERSAMPLING * size))
+    except (OSError, ValueError) as error:
+        raise EdgecapError(f"the Pillow image cannot be read ({error})") from error
+
+
 @contextmanager
 def _own_limit() -> Iterator[None]:
     """Lift Pillow's limit, which is below a phone's photos, until the last reader has finished."""

@@ -18,6 +18,7 @@ from edgecap.runtime.sampling import middles
 
 Color = Literal["bgr", "rgb"]
 Picture = av.VideoFrame | Array
+Shape = tuple[int, int]  # width, height
 
 _TALL = 1.5  # times the result's height; such an array's rows are thinned before resizing
 _MAX_SHRINK = 64  # FFmpeg cannot build the filter for much more
@@ -25,6 +26,7 @@ _OVERREAD_BYTES = 256
 _AWKWARD_SIDE_DATA = (15, 31)  # a colour profile and Exif, as FFmpeg numbers them
 # Colour matrices, as ITU-T H.273 numbers them. FFmpeg's scaler refuses all but the first few.
 _USUAL, _BT709, _BT2020, _ICTCP = (0, 1, 2, 4, 5, 6, 7, 9), 1, 9, 14
+_PLAIN_TAGS = {1, 2, 5, 6}  # of transfers and primaries: BT.709, unstated and BT.601
 _FROM_PLANES = {
     8: ((1, -1, 1), (1, 1, 0), (1, -1, -1)),  # YCgCo
     _ICTCP: ((1, 0.0086, 0.1110), (1, -0.0086, -0.1110), (1, 0.5600, -0.3206)),
@@ -45,7 +47,6 @@ class Frame:
 
     pixels: Pixels  # (size, size, 3), RGB
     time: float  # seconds from the start of its source
-    source: Picture | None = None  # before it was squashed, if that is kept; an array is RGB
 
 
 class Resizer:
@@ -58,71 +59,70 @@ class Resizer:
         self.size = size
         self._reformatter = VideoReformatter()
 
-    def from_picture(self, picture: Picture, color: Color = "rgb") -> Pixels:
-        """Return a decoded frame, or an array with its channels in the order `color`."""
-        if isinstance(picture, av.VideoFrame):
-            return self.from_frame(picture)
-        return self.from_array(picture, color)
-
     def from_frame(self, frame: av.VideoFrame) -> Pixels:
         """Return a decoded frame as a viewer shows it: upright, opaque and in ordinary colours."""
         return np.array(upright(self.as_stored(frame), frame), np.uint8, order="C")
 
-    def as_stored(self, frame: av.VideoFrame) -> Array:
+    def as_stored(self, frame: av.VideoFrame, shape: Shape | None = None) -> Array:
         """Return a decoded frame's colours without turning it. The result may be a view."""
         if frame.color_trc in (PQ, HLG):
-            signal = self._squash(frame, "rgb48le")
+            signal = self._squash(frame, "rgb48le", shape)
             return to_standard_range(signal, frame.color_trc, frame.colorspace == _ICTCP)
         if not (frame.format.has_palette or any(c.is_alpha for c in frame.format.components)):
-            return self._squash(frame, "rgb24")
-        rgba = self._squash(frame, "rgba")
+            return self._squash(frame, "rgb24", shape)
+        rgba = self._squash(frame, "rgba", shape)
         if rgba[..., 3].min() == 255:
             return rgba[..., :3]
         # What lies under transparent pixels is arbitrary, so they become white.
         ink: Array = (255 - rgba[..., :3]) * rgba[..., 3:].astype(np.uint16) // 255
         return 255 - ink
 
-    def from_array(self, array: Array, color: Color = "bgr") -> Pixels:
+    def from_array(self, array: Array, color: Color = "bgr", shape: Shape | None = None) -> Pixels:
         """Return a copy of a grey, three-channel or four-channel uint8 array.
 
         A fourth channel is ignored: cameras fill it with padding.
         """
         check_array(array, color)
         channels = 1 if array.ndim == 2 else array.shape[2]
-        view = array[:, :: -(-array.shape[1] // (_MAX_SHRINK * self.size))]
-        if len(view) > _TALL * self.size:
+        width, height = shape or (self.size, self.size)
+        view = array[:, :: -(-array.shape[1] // (_MAX_SHRINK * width))]
+        if len(view) > _TALL * height:
             # FFmpeg's time goes by the rows it is given. Two are averaged for each of the result.
-            rows = middles(len(view), 2 * self.size)
+            rows = middles(len(view), 2 * height)
             upper, lower = view[rows[::2]], view[rows[1::2]]
             upper >>= 1
             upper += lower
             lower >>= 1
             view = np.subtract(upper, lower, out=upper)  # modulo 256, the sum of the halves
         view = view[:, :, 0] if view.shape[2:] == (1,) else view
-        # FFmpeg needs packed rows, and reads past the last: beyond a camera's buffer, that crashes.
-        padded = np.empty(view.size + _OVERREAD_BYTES, np.uint8)[: view.size].reshape(view.shape)
-        padded[:] = view
-        frame = av.VideoFrame.from_numpy_buffer(padded, _PIXEL_FORMATS[color, channels])
-        return np.array(self._squash(frame, "rgb24"), np.uint8, order="C")
+        frame = copy_to_frame(view, _PIXEL_FORMATS[color, channels])
+        return np.array(self._squash(frame, "rgb24", shape), np.uint8, order="C")
 
-    def keep(self, array: Array) -> Array:
-        """Return a copy of only those rows that `from_array` reads."""
-        rows = 2 * self.size
-        return array[middles(len(array), rows)] if len(array) > rows else array.copy()
+    def grey(self, picture: Picture, shape: Shape) -> Array:
+        """Return a picture's brightness, without turning it. An array's green stands for that."""
+        if not isinstance(picture, av.VideoFrame):
+            plane = picture[..., picture.shape[2] // 3] if picture.ndim == 3 else picture
+            down, across = max(1, len(plane) // shape[1] // 2), plane.shape[1] // shape[0] // 4
+            picture = copy_to_frame(plane[down // 2 :: down, :: max(1, across)], "gray")
+        return self._squash(picture, "gray", shape)
 
-    def _squash(self, frame: av.VideoFrame, pixel_format: str) -> Array:
+    def _squash(self, frame: av.VideoFrame, pixel_format: str, shape: Shape | None) -> Array:
         if frame.interlaced_frame:  # two moments woven together
-            frame = _filtered(frame, "field", ["top"])
-        tags = space, *_ = frame.colorspace, frame.color_trc, frame.color_primaries
-        matrix = _FROM_PLANES.get(space) if pixel_format != "rgba" else None
+            frame = filtered(frame, "field", ["top"])
+        space = frame.colorspace
+        matrix = _FROM_PLANES.get(space) if pixel_format not in ("rgba", "gray") else None
         # PyAV 17 also refuses rare transfers and primaries, though it converts neither.
-        frame.color_trc = frame.color_primaries = _BT709
-        frame.colorspace = space if space in _USUAL else _BT2020 if space > _BT2020 else _BT709
-        try:
-            wanted = "yuv444p16le" if matrix else pixel_format
-            small = self._reformatter.reformat(frame, self.size, self.size, wanted, threads=1)
-        finally:
-            frame.colorspace, frame.color_trc, frame.color_primaries = tags
+        if space not in _USUAL or not {frame.color_trc, frame.color_primaries} <= _PLAIN_TAGS:
+            frame = filtered(frame, "null", [""])  # a twin, as other threads may be reading it
+            frame.color_trc = frame.color_primaries = _BT709
+            frame.colorspace = space if space in _USUAL else _BT2020 if space > _BT2020 else _BT709
+        small = self._reformatter.reformat(
+            frame,
+            *(shape or (self.size, self.size)),
+            "yuv444p16le" if matrix else pixel_format,
+            interpolation="AREA" if pixel_format == "gray" else "BILINEAR",
+            threads=1,
+        )
         if matrix is None:
             return small.to_ndarray()
         black, spans = (0, 255) if small.color_range == ColorRange.JPEG else (16, (219, 224, 224))
@@ -131,7 +131,15 @@ class Resizer:
         return np.asarray(np.rint(levels.clip(0, 1) * np.iinfo(kind).max), kind)
 
 
-def _filtered(frame: av.VideoFrame, name: str, settings: list[str]) -> av.VideoFrame:
+def copy_to_frame(array: Array, pixel_format: str) -> av.VideoFrame:
+    """Return a frame that holds a copy of an array."""
+    # FFmpeg needs packed rows, and reads past the last: beyond a camera's buffer, that crashes.
+    padded = np.empty(array.size + _OVERREAD_BYTES, np.uint8)[: array.size].reshape(array.shape)
+    padded[:] = array
+    return av.VideoFrame.from_numpy_buffer(padded, pixel_format)
+
+
+def filtered(frame: av.VideoFrame, name: str, settings: list[str]) -> av.VideoFrame:
     """Pass a frame through one of FFmpeg's filters, once for each of `settings`."""
     graph = av.filter.Graph()
     graph.threads = 1
@@ -146,7 +154,7 @@ def upright(pixels: Array, frame: av.VideoFrame) -> Array:
     """Return a view of `pixels`, made from `frame` at any size, turned and mirrored as it asks."""
     # PyAV frees a colour profile's name twice on listing side data, and version 17 fails on Exif,
     # so both are removed first. frame.side_data would also leave a reference cycle.
-    bare = _filtered(frame, "sidedata", [f"mode=delete:type={kind}" for kind in _AWKWARD_SIDE_DATA])
+    bare = filtered(frame, "sidedata", [f"mode=delete:type={kind}" for kind in _AWKWARD_SIDE_DATA])
     matrix = SideDataContainer(bare).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return pixels

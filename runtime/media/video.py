@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
@@ -57,7 +57,7 @@ def sample_clip(
         max_pixels: Larger pictures are refused before they are decoded.
         exact: Take a video's middle frame of each part at full quality, whatever that costs.
     """
-    _check_fps(fps)
+    check_fps(fps)
     _check_span(span)
     if photo := read_photo(source, resizer.size, max_pixels):
         _limit_span(source, span, 0.0)
@@ -108,7 +108,7 @@ class FrameReader:
         threads: int = 1,
         max_pixels: int = MAX_PIXELS,
     ) -> None:
-        _check_fps(fps)
+        check_fps(fps)
         self._source, self._interval, self._resizer, self._timer = source, interval, resizer, timer
         self._fps, self._threads, self._max_pixels = fps, threads, max_pixels
         self.end, self.partial = 0.0, False
@@ -117,7 +117,7 @@ class FrameReader:
 
     def __iter__(self) -> Iterator[Frame]:
         for picture, time in self.decoded():
-            yield replace(_resize(self._resizer, self._timer, picture, time), source=picture)
+            yield _resize(self._resizer, self._timer, picture, time)
 
     def decoded(self) -> Iterator[tuple[av.VideoFrame, float]]:
         """Yield the same frames with their times, before they are resized."""
@@ -148,7 +148,7 @@ def _resize(resizer: Resizer, timer: StageTimer, picture: av.VideoFrame, time: f
     return frame
 
 
-def _check_fps(fps: float | None) -> None:
+def check_fps(fps: float | None) -> None:
     if fps is not None and not (isinstance(fps, Real) and 0 < fps <= MAX_FPS):
         raise EdgecapError(f"fps must be above 0 and at most {MAX_FPS}, not {fps!r}")
 

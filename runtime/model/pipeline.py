@@ -14,6 +14,7 @@ from edgecap.runtime.model.grounding import Cues, Grounding
 from edgecap.runtime.model.objects import SCORE, SEEN, Detection, ObjectFinder
 from edgecap.runtime.model.search import Hypothesis, WordRules, beam_search
 from edgecap.runtime.model.spec import ModelSpec
+from edgecap.runtime.model.subjects import with_article
 from edgecap.runtime.model.vocabulary import Vocabulary, split_words
 from edgecap.runtime.sampling import fit_length
 from edgecap.runtime.timing import StageTimer
@@ -28,6 +29,7 @@ class Sight:
     features: Floats  # (feature_width,)
     evidence: Floats | None = None  # (labels, EVIDENCE_WIDTH), from an object head
     objects: tuple[Detection, ...] = ()
+    maps: tuple[Floats, Floats] | None = None  # what `ObjectFinder.find` read those from
 
 
 @dataclass(frozen=True)
@@ -84,17 +86,25 @@ class Pipeline:
         for picture in pictures:  # one at a time, so that its maps stay in the processor's cache
             outputs = self.engine.run("backbone", {"pixels": picture[None]})
             if self.spec.objects:
-                objects, evidence = self._finder.find(outputs["scores"][0], outputs["boxes"][0])
-                sights.append(Sight(outputs["features"][0], evidence, objects))
+                maps = outputs["scores"][0], outputs["boxes"][0]
+                objects, evidence = self._finder.find(*maps)
+                sights.append(Sight(outputs["features"][0], evidence, objects, maps))
             else:
                 sights.append(Sight(outputs["features"][0]))
         timer.lap("backbone")
         return sights
 
     def describe(
-        self, sights: Sequence[Sight], timer: StageTimer, transcript: str = ""
+        self,
+        sights: Sequence[Sight],
+        timer: StageTimer,
+        transcript: str = "",
+        wanted: str = "",
     ) -> Sentence:
-        """Caption what was seen in any number of frames, in time order."""
+        """Caption what was seen in any number of frames, in time order.
+
+        If the sentence lacks a `wanted` cue, such as "dog" or "empty", it is made to open with it.
+        """
         spec, grounding = self.spec, self._grounding
         each = [sight.evidence for sight in sights if sight.evidence is not None]
         evidence = pooled_evidence(np.stack(each), spec.frames) if each else None
@@ -108,9 +118,13 @@ class Pipeline:
         best = self._search(memory, rules, timer)
         words = split_words(self.vocabulary.decode(best.tokens))
         lead = grounding.lead(cues)
-        if lead and not any(grounding.names(lead, word) for word in words):
+        unnamed = lead and not any(grounding.names(lead, word) for word in words)
+        lacking = wanted in cues and wanted not in words
+        if unnamed or lacking:
             # Squeezed in later, the subject would break the sentence.
-            opening = self.vocabulary.encode(grounding.opening(lead))
+            opening = self.vocabulary.encode(
+                with_article(wanted) if lacking else grounding.opening(lead or "")
+            )
             if self.vocabulary.unknown not in opening:
                 best = self._search(memory, rules, timer, opening)
 

@@ -137,7 +137,7 @@ class _TrueShape(Resizer):
         super().__init__(PICTURE_SIDE)
         self._pixel_aspect = pixel_aspect
 
-    def as_stored(self, frame: av.VideoFrame) -> Array:
+    def as_stored(self, frame: av.VideoFrame, shape: tuple[int, int] | None = None) -> Array:
         sides = frame.width * self._pixel_aspect, frame.height
         scale = min(1, PICTURE_SIDE / max(sides))
         width, height = (max(1, round(side * scale)) for side in sides)

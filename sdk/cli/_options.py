@@ -8,6 +8,7 @@ import click
 
 from edgecap.builtin import DEFAULT_MODEL
 from edgecap.captioner import Captioner
+from edgecap.errors import EdgecapError
 from edgecap.runtime.model.pipeline import BEAM_WIDTH
 
 _OPTIONS = [
@@ -20,6 +21,36 @@ _OPTIONS = [
     click.option("--engine", help="The inference engine: onnx, litert or one that you added."),
     click.option("--provider", help="An ONNX Runtime execution provider to insist on."),
 ]
+
+
+def _zones(context: object, option: object, values: tuple[str, ...]) -> dict[str, str]:
+    zones = {}
+    for name, equals, region in (value.rpartition("=") for value in values):
+        if not (name and equals):
+            raise EdgecapError("--zone needs a name, as in step=0.1,0.5,0.6,1")
+        if name in zones:
+            raise EdgecapError(f"zone {name!r} is given twice; draw one polygon, or use two names")
+        zones[name] = region
+    return zones
+
+
+def region_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `zones` and `ignore`, as `Captioner.watch` and `timeline` take them."""
+    zone = click.option(
+        "--zone",
+        "zones",
+        metavar="NAME=X,Y,…",
+        multiple=True,
+        callback=_zones,
+        help="A named region; entering it is an event. May be repeated.",
+    )
+    ignore = click.option(
+        "--ignore",
+        metavar="X,Y,…",
+        multiple=True,
+        help="A region to disregard, in fractions: two corners, or a polygon's. May be repeated.",
+    )
+    return zone(ignore(command))
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -3,13 +3,14 @@
 import logging
 import signal
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import click
 
 from edgecap.captioner import Captioner
-from edgecap.cli._options import with_captioner
+from edgecap.cli._options import region_options, with_captioner
 from edgecap.errors import EdgecapError
-from edgecap.output import clock, fields, json_line
+from edgecap.output import clock, fields, json_line, with_zones
 
 _logger = logging.getLogger(__name__)
 
@@ -26,11 +27,20 @@ _logger = logging.getLogger(__name__)
     envvar="EDGECAP_MQTT",
     help="Publish to mqtt://USER:PASSWORD@HOST/NAME, for Home Assistant.",
 )
+@click.option("--name", "camera", help="The camera's name in JSON; by default, the source.")
+@click.option("--detail", metavar="URL", help="The camera's large stream, for crops and pictures.")
+@region_options
 @with_captioner
 def command(
-    captioner: Captioner, source: str, style: str, wait: bool, fps: float | None, mqtt: str | None
+    captioner: Captioner,
+    source: str,
+    style: str,
+    wait: bool,
+    fps: float | None,
+    mqtt: str | None,
+    **following: Any,
 ) -> None:
-    """Caption a camera or stream whenever its scene changes, until Ctrl-C or SIGTERM.
+    """Caption a camera or stream whenever something happens, until Ctrl-C or SIGTERM.
 
     SOURCE is a camera's number or device, picamera2, a GStreamer pipeline, the URL of a stream or
     a snapshot, or a file to play at its own pace.
@@ -53,20 +63,24 @@ def command(
                 publisher.set_available(state == "live")
 
         watch = stack.enter_context(
-            captioner.watch(source, wait=wait, fps=fps, on_state=tell_broker)
+            captioner.watch(source, wait=wait, fps=fps, on_state=tell_broker, **following)
         )
         with suppress(KeyboardInterrupt):
             for caption in watch:
-                text = f"{clock(caption.start)}  {caption.text}"
+                text = f"{clock(caption.start)}  {with_zones(caption)}"
                 click.echo(json_line(caption, name) if style == "json" else text)
                 if publisher:
                     publisher.publish(fields(caption, name))
         status = watch.status
         _logger.info(
-            "frames %d, dropped %d, examined %d, through the backbone %d, reconnections %d",
+            "frames %d, skipped %d, dropped %d, examined %d, through the backbone %d,"
+            " events superseded %d, reconnections %d, decoder %s",
             status.frames,
+            status.skipped,
             status.dropped,
             status.examined,
             status.embedded,
+            status.superseded,
             status.reconnections,
+            status.decoder or "none",
         )

@@ -9,7 +9,7 @@ import pytest
 from skimage import data
 
 from edgecap import EdgecapError
-from edgecap.runtime.live import worker
+from edgecap.runtime.live import outbox
 
 CAT, COFFEE = data.chelsea()[:300, :400, ::-1], data.coffee()[:300, :400, ::-1]
 
@@ -168,7 +168,7 @@ def test_hundreds_of_unread_captions_are_kept(captioner):
 
 
 def test_captions_beyond_the_limit_are_counted_and_reported(captioner, monkeypatch, caplog):
-    monkeypatch.setattr(worker, "MAX_UNREAD", 2)
+    monkeypatch.setattr(outbox, "MAX_UNREAD", 2)
     with captioner.stream() as live:
         flash(live, 5)
     assert [caption.start for caption in live] == [30, 40]

@@ -1,0 +1,400 @@
+"""Following objects from look to look, and voting on whether they are there and what they are."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from edgecap.runtime.arrays import Floats
+from edgecap.runtime.events.boxes import (
+    area,
+    common,
+    inside,
+    likeness,
+    moved,
+    offset,
+    overlap,
+    patch,
+    union,
+)
+from edgecap.runtime.events.looking import Glimpse, Sign
+from edgecap.runtime.events.motion import Background, Blob
+from edgecap.runtime.events.regions import Regions
+from edgecap.runtime.events.scenes import HOLD_SECONDS
+from edgecap.runtime.media.views import WHOLE, Box
+from edgecap.runtime.model.objects import MAX_OBJECTS, Detection
+from edgecap.runtime.model.subjects import ANIMAL, PERSON, SPECIES, family
+
+# Each sighting adds the log of its odds over those of an even vote, and a miss takes some away.
+_EVEN, _MOST, _MISS, _ENOUGH = 0.3, 2.4, 0.45, 3.0
+_CLEAR = 0.55  # the score that one sighting at least must reach
+_SPECIES = 0.7  # likewise, to call an animal by its kind
+# A fixed camera seldom sees these, while trunks, roofs and shadows often resemble them.
+_RARE = frozenset({"train", "boat", "airplane", "elephant", "zebra", "giraffe"})
+
+# Seconds without a sign, after which an object has gone.
+_GONE_AT_EDGE, _GONE = HOLD_SECONDS, 1.2  # its place is bare; within the view it may reappear
+_GONE_UNSEEN = 10.0  # something is there, but no longer looks like it
+_UNPROVEN = 3.0  # since it was first seen, if the vote is still open
+
+_UNCHANGED = 0.55  # likeness to its last sighting
+_FILLED = 0.12  # of a box; the least foreground that stands out
+_SNUG = 0.3  # the overlap of a box with a blob that is the same thing
+_LEEWAY = 0.15  # of its own size, by which something must clear a zone to have left it
+
+
+@dataclass(eq=False)
+class Track:
+    """One object, for as long as it is in view."""
+
+    number: int
+    box: Box
+    first: float  # seconds: when it was first recognised
+    sighted: float  # when it last was
+    seen: float  # the same, or when it was last found unchanged
+    anchor: Box  # where it was recognised
+    looks: Floats  # that patch of the picture
+    sure: bool = False
+    home: Box | None = None  # where the background holds it, as it was there from the start
+    missing: float | None = None  # since when nothing has been in its place
+    restless: bool = False  # it is missed at home, but something is still moving there
+    belief: float = 0.0
+    hits: int = 0
+    votes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    best: dict[str, float] = field(default_factory=dict)  # each label's highest score
+    score: float = 0.0  # at its last sighting
+    glimpse: Glimpse | None = None  # the crop that showed it best
+    glimpsed: float = 0.0  # how well
+    zones: tuple[str, ...] = ()
+    next_zones: tuple[str, ...] = ()  # where the last look put it
+
+    @property
+    def label(self) -> str:
+        """The kind with most votes, within the family that has most."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        for label, votes in self.votes.items():
+            totals[family(label)] += votes
+        kind = max(totals, key=totals.__getitem__)
+        own = sorted((k for k in self.votes if family(k) == kind), key=lambda k: -self.votes[k])
+        if kind != ANIMAL or ANIMAL not in self.best:
+            return own[0]
+        clear = (k for k in own if k in SPECIES and self.best[k] >= _SPECIES)
+        return next((label for label in clear if self.votes[label] > 0.4 * totals[kind]), ANIMAL)
+
+    @property
+    def at_home(self) -> bool:
+        """Whether it is where the background has it, and so shows only by going."""
+        return self.home is not None and overlap(self.box, self.home) > _SNUG
+
+    @property
+    def detection(self) -> Detection:
+        label = self.label
+        return Detection(label, self.best[label], common(self.box, WHOLE), self.zones, self.number)
+
+
+@dataclass(frozen=True)
+class Ground:
+    """What one look's pixels say about a box."""
+
+    background: Background
+    blobs: Sequence[Blob]
+
+    def blob_at(self, box: Box) -> tuple[Blob | None, float]:
+        """Return the blob that best fits a box, and their overlap."""
+        blob = max(self.blobs, key=lambda each: overlap(each.box, box), default=None)
+        return blob, overlap(blob.box, box) if blob else 0
+
+    def stands_out(self, box: Box) -> bool:
+        """Return whether something has come between the background and the camera.
+
+        A lamp or a shower marks a whole area and leaves its edges, so the less a blob resembles
+        the box, the more of the background must be gone from it.
+        """
+        if self.background.filled(box) < _FILLED:
+            return False
+        _, fit = self.blob_at(box)
+        bare = 0.45 if fit < 0.2 else 0.75 if fit < _SNUG else 0.95 if area(box) < 0.02 else 0.85
+        return self.background.bare(box) < bare
+
+    def stacks(self, a: Box, b: Box) -> bool:
+        """Return whether one box is above another in one blob, like the halves of someone near."""
+        across = min(a[2], b[2]) - max(a[0], b[0])
+        if across < 0.4 * min(a[2] - a[0], b[2] - b[0]):
+            return False
+        both = union(a, b)
+        return any(inside(a, k.box) > 0.5 and overlap(k.box, both) > 0.4 for k in self.blobs)
+
+    def holds(self, box: Box) -> bool:
+        """Return whether something unrecognised is there, rather than the mark of its going."""
+        snug = self.blob_at(box)[1] > _SNUG
+        return snug and self.stands_out(box) and not self.background.is_plainer(box)
+
+    def unchanged(self, track: Track) -> bool:
+        background = self.background
+        same = likeness(patch(background.levels, track.anchor, 1), track.looks)
+        if not track.at_home:
+            return same > max(_UNCHANGED, background.bare(track.anchor))
+        if background.filled(track.anchor) < _FILLED / 2:
+            return True
+        return same > (0.9 if self.blob_at(track.anchor)[1] > _SNUG else _UNCHANGED)
+
+
+class Tracker:
+    """One camera's objects. An arrival must stand out from the background, and be recognised."""
+
+    def __init__(self, cutoffs: Mapping[str, float]) -> None:
+        self.tracks: list[Track] = []
+        self.left = -math.inf  # when the last to go was first missed
+        self._cutoffs, self._numbers = cutoffs, itertools.count(1)
+
+    @property
+    def sure(self) -> list[Track]:
+        return [track for track in self.tracks if track.sure]
+
+    @property
+    def voting(self) -> bool:
+        """Whether something may have arrived."""
+        return not all(track.sure for track in self.tracks)
+
+    @property
+    def present(self) -> list[Track]:
+        """Those that are sure. One that is missed counts only as the last of its kind."""
+        found = {(family(t.label), t.zones) for t in self.sure if t.missing is None}
+        return [
+            t for t in self.sure if t.missing is None or (family(t.label), t.zones) not in found
+        ]
+
+    def is_settled(self, time: float) -> bool:
+        """Return whether the look at `time` left nothing for the next to decide."""
+        return all(t.sure and t.seen == time and t.zones == t.next_zones for t in self.tracks)
+
+    def begin(self, objects: Iterable[Detection], background: Background) -> None:
+        """Start again, with the objects that a new scene already holds."""
+        self.tracks = []
+        for found in objects:
+            track = self._new(found.box, background)
+            track.sure, track.home, track.score = True, found.box, found.score
+            track.votes[found.label] += 3
+            track.best[found.label] = found.score
+            track.zones = track.next_zones = found.zones
+
+    def update(
+        self, signs: Sequence[Sign], examined: Sequence[Box], ground: Ground, regions: Regions
+    ) -> None:
+        """Take one look's signs, best first, from the whole view and the crops in `examined`."""
+        background = ground.background
+        self.tracks = [track for track in self.tracks if not regions.hides(track.box)]
+        for track in self.sure:  # looks were left out only while nothing changed
+            if track.seen == background.last_time:
+                track.seen = max(track.seen, background.time - HOLD_SECONDS)
+        pairs = dict(self._match(signs, ground))
+        for track, sign in pairs.items():
+            self._sighted(track, sign, ground)
+        free = [b for b in ground.blobs if all(inside(t.box, b.box) < 0.5 for t in pairs)]
+        for track in self.tracks:
+            if track not in pairs:
+                track.belief -= _MISS * any(inside(track.box, crop) > 0.8 for crop in examined)
+                self._unsighted(track, free, ground)
+        for sign in signs:
+            if not any(sign is each for each in pairs.values()) and self._arrives(sign, ground):
+                self._sighted(self._new(sign.found.box, background), sign, ground)
+        self._drop_twins()
+        for track in self.tracks:
+            _place(track, regions)
+        self._expire(background.time, _GONE_UNSEEN)
+
+    def conclude(self, last: float, now: float) -> None:
+        """Let the look at `last` stand, as no other has come until `now`."""
+        if now - last < HOLD_SECONDS:
+            return
+        for track in self.tracks:
+            clear = any(score >= self._cutoffs[label] for label, score in track.best.items())
+            track.sure |= clear and track.sighted == last and track.belief > _ENOUGH / 2
+            track.zones = track.next_zones
+        self.tracks = [track for track in self.tracks if track.sure or now - last < _GONE]
+        self._expire(now, math.inf)
+
+    def _new(self, box: Box, background: Background) -> Track:
+        time, looks = background.time, patch(background.levels, box, 1).copy()
+        self.tracks.append(Track(next(self._numbers), box, time, time, time, box, looks))
+        return self.tracks[-1]
+
+    def _match(self, signs: Sequence[Sign], ground: Ground) -> Iterator[tuple[Track, Sign]]:
+        fits = [
+            (fit + sign.chance + track.sure / 2, number, track)
+            for track in self.tracks
+            for number, sign in enumerate(signs)
+            if (fit := _fit(track, sign, ground)) > 0
+        ]
+        tracks, numbers = set(), set()
+        for _, number, track in sorted(fits, key=lambda each: -each[0]):
+            if track not in tracks and number not in numbers:
+                tracks.add(track)
+                numbers.add(number)
+                yield track, signs[number]
+
+    def _arrives(self, sign: Sign, ground: Ground) -> bool:
+        found, (blob, _) = sign.found, ground.blob_at(sign.found.box)
+        clear = found.score >= self._cutoffs[found.label]
+        for track in self.tracks:
+            # It may be a part of what is followed, unless it is plainly a rider or a parcel.
+            part = inside(found.box, track.box) > 0.6 or (
+                blob and overlap(blob.box, track.box) > 0.5
+            )
+            kinds = {family(track.label), family(found.label)}
+            part = part or (len(kinds) == 1 and ground.stacks(found.box, track.box))
+            other = clear and len(kinds) > 1 and kinds != {PERSON, ANIMAL}
+            if part and track.missing is None and not other:
+                return False
+        return len(self.tracks) < MAX_OBJECTS and ground.stands_out(found.box)
+
+    def _sighted(self, track: Track, sign: Sign, ground: Ground) -> None:
+        found, background, box = sign.found, ground.background, sign.found.box
+        blob, fit = ground.blob_at(box)
+        doubtful = sign.chance < _SPECIES or not sign.whole
+        if blob and doubtful and fit > 0.2 and inside(box, blob.box) > 0.6 and not track.at_home:
+            box = blob.box  # the backbone has seen only a part of it
+        if not track.sure or background.rest(union(track.box, box)) == 0:
+            track.box = box  # at rest it keeps its box, which would jitter
+        track.anchor, track.looks = track.box, patch(background.levels, track.box, 1).copy()
+        track.seen = track.sighted = background.time
+        track.missing, track.score = None, sign.chance
+        track.votes[found.label] += found.score**2 / (3 if found.label in _RARE else 1)
+        for label, score in (found.label, found.score), (family(found.label), sign.chance):
+            if label in self._cutoffs:
+                track.best[label] = max(score, track.best.get(label, 0))
+        if sign.glimpse.box != WHOLE and sign.chance >= track.glimpsed:
+            track.glimpse, track.glimpsed = sign.glimpse, sign.chance
+        if not track.sure:
+            vote = min(_log_odds(sign.chance) - _log_odds(_EVEN), _MOST)
+            # Hedges in the wind and shrubs in a beam pass for animals far more than for people.
+            if found.label == PERSON:
+                vote *= 0.6 if fit < 0.2 else 1
+            elif background.is_relit(box) and background.bare(found.box) > 0.4:
+                vote = -_MISS
+            elif fit < 0.2 or found.label in _RARE:
+                vote *= 0.3
+            track.belief += vote if ground.stands_out(found.box) else -_MISS
+            track.hits += 1
+            clear = max(track.best.values()) >= (_CLEAR if track.label != ANIMAL else _SPECIES)
+            track.sure = clear and track.hits > 1 and track.belief >= _ENOUGH
+
+    def _unsighted(self, track: Track, blobs: list[Blob], ground: Ground) -> None:
+        background, time = ground.background, ground.background.time
+        akin = (t for t in self.sure if t.sighted == time and t.label == track.label)
+        if not track.at_home and any(ground.stacks(track.box, each.box) for each in akin):
+            track.missing = time if track.missing is None else track.missing
+        elif ground.unchanged(track):
+            track.missing = None
+            if track.sure:
+                track.seen, now = time, patch(background.levels, track.anchor, 1)
+                track.looks += 0.1 * (now - track.looks)  # the light changes over the day
+        elif track.at_home:  # its going leaves a mark too, but one that keeps still
+            others = (each for each in self.sure if not each.at_home and each.seen == time)
+            if any(inside(track.box, each.box) > 0.25 for each in others):
+                track.seen, track.missing = time, None  # something is passing in front
+            elif track.missing is None:
+                track.missing = time
+        elif near := [blob for blob in blobs if _could_be(track, blob, ground)]:
+            blobs.remove(blob := max(near, key=lambda each: overlap(each.box, track.box)))
+            if inside(blob.box, track.box) < 0.9:
+                track.box = moved(track.box, *offset(track.box, blob.box))
+            track.missing = None
+        elif ground.holds(track.box):
+            track.missing = None
+        elif track.missing is None:
+            track.missing = time
+        track.restless = track.at_home and background.rest(track.box) < _GONE
+
+    def _drop_twins(self) -> None:
+        """Of two tracks on one object, keep the older, in the place where it was last seen."""
+        kept: list[Track] = []
+        for track in sorted(self.tracks, key=lambda each: not each.sure):
+            twin = next((each for each in kept if _are_one(each, track)), None)
+            if twin is None:
+                kept.append(track)
+            elif twin.seen < track.seen:
+                track.number, track.first, track.sure = twin.number, twin.first, twin.sure
+                kept[kept.index(twin)] = track
+        self.tracks = kept
+
+    def _expire(self, now: float, unseen: float) -> None:
+        kept = []
+        for track in self.tracks:
+            x0, y0, x1, y1 = track.box
+            leaving = not track.at_home and min(x0, y0, 1 - x1, 1 - y1) < 0.02
+            patience = _GONE_AT_EDGE if leaving or not track.sure else _GONE
+            gone = track.missing is not None and now - track.missing >= patience
+            gone &= not track.restless or unseen == math.inf
+            gone |= now - track.seen > unseen if track.sure else now - track.first > _UNPROVEN
+            if not gone and (track.sure or track.belief > -2 * _MISS):
+                kept.append(track)
+            elif track.sure:
+                self.left = now if track.missing is None else track.missing
+        self.tracks = kept
+
+
+def occupied(tracks: Sequence[Track], blobs: Sequence[Blob]) -> list[Box]:
+    """Return where objects stand, with the parts of them that their boxes leave out."""
+    boxes = [track.box for track in tracks if not track.at_home]
+    own = (blob.box for blob in blobs if any(overlap(blob.box, box) > _SNUG for box in boxes))
+    return [*own, *(track.box for track in tracks)]
+
+
+def _are_one(older: Track, newer: Track) -> bool:
+    if family(older.label) != family(newer.label):
+        return False
+    # One was lost just as the other was found, near by.
+    relay = newer.sure and older.missing is not None and older.sighted < newer.first + 0.3
+    relay = relay and not older.at_home and math.hypot(*offset(older.box, newer.box)) < 0.3
+    return relay or overlap(older.box, newer.box) > 0.6
+
+
+def _fit(track: Track, sign: Sign, ground: Ground) -> float:
+    """Return how well a sign continues a track; 0 if it cannot."""
+    box, kinds = sign.found.box, {family(track.label), family(sign.found.label)}
+    shared, way = overlap(track.box, box), math.hypot(*offset(track.box, box))
+    alike = 0.25 < area(box) / (area(track.box) or 1) < 4
+    if not (shared or (alike and way < 0.4)):
+        return 0
+    if not track.at_home and sign.chance < _SPECIES and not ground.stands_out(box):
+        return 0  # a faint sign in the background would keep it here for ever
+    if len(kinds) > 1:  # one object may be taken for another kind, but a cyclist is two
+        return shared / 2 * (shared > (0.3 if kinds == {PERSON, ANIMAL} else 0.6))
+    if shared > 0.2 or max(inside(box, track.box), inside(track.box, box)) > 0.6:
+        return 0.5 + shared
+    # It may have gone far between two looks, but then it is no longer where it was.
+    return 0.4 - way if alike and ground.stands_out(box) and not ground.unchanged(track) else 0
+
+
+def _could_be(track: Track, blob: Blob, ground: Ground) -> bool:
+    """Return whether a blob may be an object that has moved on unrecognised."""
+    box, background = track.box, ground.background
+    x, y = offset(box, blob.box)
+    near = abs(x) < box[2] - box[0] and abs(y) < box[3] - box[1]
+    alike = 0.3 < area(blob.box) / (area(box) or 1) < 3
+    if not (near and alike and blob.rest == 0 and track.missing is None):
+        return False
+    return background.filled(blob.box) > 2 * _FILLED and ground.stands_out(blob.box)
+
+
+def _place(track: Track, regions: Regions) -> None:
+    """Change a track's zones once two looks agree."""
+    if not regions.zones:
+        return
+    box = common(track.box, WHOLE)
+    zones = set(regions.zones_of(box))
+    if not zones.issuperset(track.zones):  # someone on the line would be in and out by turns
+        x, y = _LEEWAY * (box[2] - box[0]), _LEEWAY * (box[3] - box[1]) / 2
+        nearby = (moved(box, *way) for way in ((x, 0), (-x, 0), (0, y), (0, -y)))
+        held = {zone for each in nearby for zone in regions.zones_of(each)} & set(track.zones)
+        zones = set(track.zones) if held - zones else zones
+    now = tuple(name for name in regions.zones if name in zones)
+    if now == track.next_zones or not track.sure:
+        track.zones = now
+    track.next_zones = now
+
+
+def _log_odds(chance: float) -> float:
+    return math.log(chance / max(1 - chance, 1e-6))

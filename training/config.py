@@ -157,6 +157,7 @@ class ObjectStage(Stage):
     afresh: bool = False  # whether to discard the head that it has
     net: HeadConfig = HeadConfig()  # by default, the labels are that head's and the data's
     degraded: Share = 0.55  # share of views damaged as cheap cameras damage them
+    views: PositiveInt | None = None  # make only this many, and cache their maps: for a slow tower
     precision: Annotated[float, Field(ge=0.5, lt=1)] = 0.92  # that each label's cut-off aims for
     false_alarms: Share = 0.03  # the most that it allows, as a share of pictures without the label
 

@@ -1,1 +1,1 @@
-"""Other people's transformers, as ONNX graphs that are built without PyTorch."""
+"""SigLIP's published weights to int8 graphs, on the device: nothing here needs PyTorch."""

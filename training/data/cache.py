@@ -13,6 +13,8 @@ from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
 from edgecap.training.data.samples import Sample
 
+Key = Sample | bytes  # bytes stand for themselves, as a picture's pixels do
+
 
 class ArrayCache:
     """One SQLite file of arrays made in one way. A sample whose files change is a new sample."""
@@ -27,7 +29,7 @@ class ArrayCache:
                 CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, npy BLOB)"""
             )
 
-    def __contains__(self, sample: Sample) -> bool:
+    def __contains__(self, sample: Key) -> bool:
         query = "SELECT 1 FROM arrays WHERE key = ?"
         with self._explained():
             return self._database.execute(query, [_key(sample)]).fetchone() is not None
@@ -37,14 +39,14 @@ class ArrayCache:
             raise EdgecapError(f"{sample.files[0]} changed during the run; start it again")
         return array
 
-    def get(self, sample: Sample) -> Array | None:
+    def get(self, sample: Key) -> Array | None:
         """Return the array stored for `sample`, if there is one."""
         query = "SELECT npy FROM arrays WHERE key = ?"
         with self._explained():
             row = self._database.execute(query, [_key(sample)]).fetchone()
         return np.load(io.BytesIO(row[0])) if row else None
 
-    def put(self, sample: Sample, array: Array) -> None:
+    def put(self, sample: Key, array: Array) -> None:
         """Store `array` for `sample`."""
         npy = io.BytesIO()
         np.save(npy, array)
@@ -62,7 +64,9 @@ class ArrayCache:
             ) from error
 
 
-def _key(sample: Sample) -> str:
+def _key(sample: Key) -> str:
+    if isinstance(sample, bytes):
+        return hashlib.sha256(sample).hexdigest()
     looks = b"grey" * sample.grey + b"degraded" * sample.degraded
     digest = hashlib.sha256(repr(sample.span).encode() + looks)
     for path in sample.files:

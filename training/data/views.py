@@ -15,6 +15,7 @@ from edgecap.training.data.augment import degrade
 from edgecap.training.data.tables import Marked
 
 Rectangle = tuple[float, float, float, float]  # fractions of a picture
+View = tuple[Pixels, list[Marked]]
 
 _WHOLE, _TILED, _PASTED = 0.2, 0.12, 0.35  # shares of the views; the rest are crops
 _TILTED, _TOPPLED = 0.2, 0.12  # shares of pasted subjects, as seen from above or lying down
@@ -76,7 +77,7 @@ class Scene:
 
 def camera_views(
     scenes: Sequence[Scene], size: int, degraded: float, rng: np.random.Generator
-) -> list[tuple[Pixels, list[Marked]]]:
+) -> list[View]:
     """Return a random view of each scene, which may borrow from the others."""
     views = []
     for scene in scenes:

@@ -38,12 +38,14 @@ class ObjectHead(nn.Module):
     intercepts: Tensor
     cutoffs: Tensor  # the calibrated scores from which a label counts as seen
 
-    def __init__(self, config: HeadConfig, channels: Sequence[int]) -> None:
+    def __init__(self, config: HeadConfig, channels: Sequence[int], finer: int = 2) -> None:
+        """`finer` is how many of the first map's cells lie along one of the second's."""
         super().__init__()
+        self.config = config
         width, count = config.width, len(config.labels)
         half, inner = math.ceil(width / 2), 3 * width
         self.fine = nn.Sequential(
-            conv_bn(channels[0], half, 1), nn.ReLU(), conv_bn(half, width, 3, 2)
+            conv_bn(channels[0], half, 1), nn.ReLU(), conv_bn(half, width, 3, finer)
         )
         self.middle = conv_bn(channels[1], width, 1)
         self.coarse = conv_bn(channels[2], width, 1)
@@ -79,3 +81,8 @@ class ObjectHead(nn.Module):
 
     def calibrated(self, logits: Tensor) -> Tensor:
         return logits.float() * self.slopes + self.intercepts
+
+    def outputs(self, maps: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Return the head's part of a backbone's outputs."""
+        logits, reaches = self(maps)
+        return {"scores": self.calibrated(logits), "boxes": reaches}

@@ -56,22 +56,14 @@ class TrunkBackbone(Backbone):
         self.register_buffer("mean", 255 * torch.tensor(self.trunk.mean), persistent=False)
         scale = 1 / (255 * torch.tensor(self.trunk.deviation))
         self.register_buffer("scale", scale, persistent=False)
-        self.head: ObjectHead | None
         self.set_head(config.head)
 
     @property
     def picture_size(self) -> int:
         return self.config.picture_size
 
-    @property
-    def cutoffs(self) -> dict[str, float]:
-        if not (self.head and self.config.head):
-            return {}
-        return dict(zip(self.config.head.labels, self.head.cutoffs.tolist(), strict=True))
-
     def identity(self) -> bytes:
-        weights = (tensor.cpu().numpy().tobytes() for tensor in self.state_dict().values())
-        return b"".join([self.config.model_dump_json().encode(), *weights])
+        return self.config.model_dump_json().encode() + self._weight_bytes()
 
     def fastest(self) -> "TrunkBackbone":
         folded = copy.deepcopy(self).eval()
@@ -80,7 +72,6 @@ class TrunkBackbone(Backbone):
         return channels_last(folded).to(current_device()).requires_grad_(False)
 
     def set_head(self, config: HeadConfig | None) -> None:
-        """Replace the object head with an untrained one, or with none."""
         self.config = self.config.model_copy(update={"head": config})
         self.head = ObjectHead(config, list(self.trunk.taps.values())) if config else None
 
@@ -101,13 +92,9 @@ class TrunkBackbone(Backbone):
         features: Tensor = self.projection(self.pool(last_map).flatten(1))
         return features
 
-    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+    def look(self, pixels: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         maps = self.forward_maps(pixels)
-        outputs = {"features": self.project(maps[-1])}
-        if self.head:
-            logits, reaches = self.head(maps)
-            outputs |= {"scores": self.head.calibrated(logits), "boxes": reaches}
-        return outputs
+        return self.project(maps[-1]), maps
 
 
 def tapped(layers: Iterable[nn.Module], x: Tensor, taps: Sequence[int]) -> list[Tensor]:

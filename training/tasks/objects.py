@@ -1,5 +1,6 @@
 """Train an object head on a frozen trunk, so that the captioner's features stay as they are."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,26 +8,26 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
+from tqdm import trange
 
 from edgecap.errors import EdgecapError
-from edgecap.runtime.arrays import Pixels
 from edgecap.runtime.model.subjects import labels_of
 from edgecap.training.config import ObjectStage, RunConfig
-from edgecap.training.data.batches import pixel_batch
+from edgecap.training.data.maps import MapReader
 from edgecap.training.data.media import readable
 from edgecap.training.data.mixture import Mixture, Row
 from edgecap.training.data.samples import Sample
-from edgecap.training.data.views import Scene, camera_views, doubting_specks
+from edgecap.training.data.views import Scene, View, camera_views, doubting_specks
 from edgecap.training.fitting.loop import Task
 from edgecap.training.fitting.object_losses import Boxes, object_losses
 from edgecap.training.hardware import autocast, channels_last
+from edgecap.training.networks.backbone import Backbone
 from edgecap.training.networks.head import ObjectHead
-from edgecap.training.networks.trunks import TrunkBackbone
 from edgecap.training.scoring.calibration import average_precision, choose_cutoff, fit_curve
 from edgecap.training.weights.checkpoint import load_checkpoint
 
-_PICTURES_A_BATCH = 32  # in validation
-_TRUNK_BATCH = 8  # more would spill its maps from the processor's cache
+_PICTURES_A_BATCH = 32  # outside the training steps
+_DROPPED_CHANNELS = 0.2
 
 
 class ObjectTask(Task):
@@ -40,11 +41,12 @@ class ObjectTask(Task):
         self.held_out = _with_boxes(held_out).samples()
 
         self.checkpoint = load_checkpoint(stage.init)
-        backbone = self.checkpoint.trunk_backbone(stage.init)
+        backbone = self.checkpoint.any_backbone(stage.init)
         if stage.afresh:
             backbone.set_head(None)
         # Held in a tuple, this copy is neither trained nor saved with the task.
         self.first = (backbone.fastest(),)
+        self.maps = MapReader(self.first[0], config.cache if stage.views else None)
         boxed = dict.fromkeys(
             label
             for s in self.data.samples()
@@ -61,13 +63,19 @@ class ObjectTask(Task):
         self.size = backbone.picture_size
         self.taught = torch.tensor([label in boxed for label in self.labels])
         self.kept = {new: old.index(k) for new, k in enumerate(self.labels) if k not in boxed}
+        self.views = self._fixed_views(config.seed, stage.views) if stage.views else {}
+        if self.views:
+            self.data = self.data.only(lambda row: row[1] in self.views)
 
     def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
-        scenes = [self._scene(sample) for _, sample in rows]
-        pictures, objects = zip(
-            *camera_views(scenes, self.size, self.stage.degraded, rng), strict=True
-        )
-        maps = self._maps(pictures)
+        if self.views:
+            views = [(own := self.views[sample])[rng.integers(len(own))] for _, sample in rows]
+        else:
+            views = self._new_views(rows, rng)
+        pictures, objects = zip(*views, strict=True)
+        maps = self.maps(pictures)
+        if self.views:  # they come round many times, and must not be learned by heart
+            maps = [F.dropout2d(each, _DROPPED_CHANNELS) for each in maps]
         logits, reaches = self.head(maps)
         with autocast(False):
             boxes = Boxes.of(objects, self.labels)
@@ -94,7 +102,7 @@ class ObjectTask(Task):
             views = [(np.asarray(s.picture), doubting_specks(s.objects, self.size)) for s in whole]
             views += camera_views(scenes, self.size, self.stage.degraded, rng)
             pictures, objects = zip(*views, strict=True)
-            peaks.append(self.head([m.float() for m in self._maps(pictures)])[0].amax(dim=(1, 2)))
+            peaks.append(self.head([m.float() for m in self.maps(pictures)])[0].amax(dim=(1, 2)))
             truths.append(torch.stack(Boxes.of(objects, self.labels).presence()))
         logits, (present, known) = (
             torch.cat(peaks).cpu().numpy(),
@@ -123,11 +131,20 @@ class ObjectTask(Task):
         ]
         return Scene(upright, wanted)
 
-    def _maps(self, pictures: Sequence[Pixels]) -> list[Tensor]:
-        trunk = self.first[0]
-        with torch.no_grad(), autocast():
-            parts = [trunk.forward_maps(part) for part in pixel_batch(pictures).split(_TRUNK_BATCH)]
-        return [torch.cat(maps) for maps in zip(*parts, strict=True)]
+    def _new_views(self, rows: Sequence[Row], rng: np.random.Generator) -> list[View]:
+        scenes = [self._scene(sample) for _, sample in rows]
+        return camera_views(scenes, self.size, self.stage.degraded, rng)
+
+    def _fixed_views(self, seed: int, count: int) -> dict[Sample, list[View]]:
+        """Make the same views in every run, so that their maps are computed once."""
+        rows, views = self.data.epoch(seed, 0, count), defaultdict(list)
+        for start in trange(0, count, _PICTURES_A_BATCH, desc="views", delay=1, mininterval=1):
+            batch = rows[start : start + _PICTURES_A_BATCH]
+            made = self._new_views(batch, np.random.default_rng([seed, start]))
+            self.maps.prepare([picture for picture, _ in made])
+            for (_, sample), view in zip(batch, made, strict=True):
+                views[sample].append(view)
+        return dict(views)
 
 
 def _with_boxes(mixture: Mixture) -> Mixture:
@@ -144,9 +161,9 @@ def _with_boxes(mixture: Mixture) -> Mixture:
     return mixture.only(lambda row: row[1] in usable)
 
 
-def _new_head(backbone: TrunkBackbone, stage: ObjectStage, labels: tuple[str, ...]) -> ObjectHead:
+def _new_head(backbone: Backbone, stage: ObjectStage, labels: tuple[str, ...]) -> ObjectHead:
     """Give the backbone a head for `labels`, which starts from all that its old one knew."""
-    old, old_config = backbone.head, backbone.config.head
+    old, old_config = backbone.head, backbone.head.config if backbone.head else None
     backbone.set_head((old_config or stage.net).model_copy(update={"labels": labels}))
     assert backbone.head is not None
     if old and old_config:

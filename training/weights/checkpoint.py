@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from zipfile import BadZipFile
 
 import torch
 from pydantic import ValidationError
@@ -14,11 +15,14 @@ from edgecap.builtin import StrPath, locate
 from edgecap.errors import EdgecapError
 from edgecap.runtime.files import staged
 from edgecap.runtime.model.grounding import CUE_WORDS
+from edgecap.runtime.model.lexicon import LEXICON, Lexicon
 from edgecap.runtime.model.pipeline import BEAM_WIDTH, Pipeline
 from edgecap.runtime.model.spec import ModelSpec, SceneDistances
 from edgecap.runtime.model.vocabulary import Vocabulary
+from edgecap.towers.levels import LEVELS, Levels
 from edgecap.training.networks.backbone import Backbone
 from edgecap.training.networks.graphs import TorchEngine
+from edgecap.training.networks.head import HeadConfig
 from edgecap.training.networks.tower import FrozenTower
 from edgecap.training.networks.trunks import BackboneConfig, TrunkBackbone
 from edgecap.training.networks.univl import CaptionNet, NetConfig
@@ -33,6 +37,7 @@ class _Stored(SettingsTable):
     format_version: int
     backbone: BackboneConfig | None
     image_teacher: str | None
+    tower_head: HeadConfig | None = None
     net: NetConfig | None
     confidence: tuple[float, float]
     scenes: SceneDistances
@@ -47,12 +52,19 @@ class Checkpoint:
     backbone: Backbone | None = None
     confidence: tuple[float, float] = (1.0, 0.0)  # slope and intercept; see ModelSpec
     scenes: SceneDistances = field(default_factory=SceneDistances)
+    lexicon: Lexicon | None = None
 
     def captioner(self) -> CaptionNet:
         """Return the captioning network, which a backbone's checkpoint lacks."""
         if self.net is None:
             raise EdgecapError("this checkpoint holds only a backbone; train a student on it")
         return self.net
+
+    def any_backbone(self, name: StrPath) -> Backbone:
+        """Return the backbone, which a captioner of stored features lacks."""
+        if self.backbone is None:
+            raise EdgecapError(f"{name} has no backbone of its own; train a student on one")
+        return self.backbone
 
     def trunk_backbone(self, name: StrPath) -> TrunkBackbone:
         """Return the backbone if it is one of our own. `name` is for the error."""
@@ -76,6 +88,7 @@ class Checkpoint:
             cue_words=CUE_WORDS if config.cues else 0,
             scenes=self.scenes,
             names=config.names,
+            slow=bool(self.backbone and self.backbone.slow),
             objects=self.backbone.cutoffs if self.backbone else {},
         )
 
@@ -95,10 +108,12 @@ def save_checkpoint(
 ) -> None:
     """Write a checkpoint atomically. `half` stores the matrices as fp16, halving the file."""
     net, backbone = checkpoint.net, checkpoint.backbone
+    tower = backbone if isinstance(backbone, FrozenTower) else None
     stored = _Stored(
         format_version=FORMAT_VERSION,
         backbone=backbone.config if isinstance(backbone, TrunkBackbone) else None,
-        image_teacher=backbone.name if isinstance(backbone, FrozenTower) else None,
+        image_teacher=tower.name if tower else None,
+        tower_head=tower.head.config if tower and tower.head else None,
         net=net.config if net else None,
         confidence=checkpoint.confidence,
         scenes=checkpoint.scenes,
@@ -112,6 +127,10 @@ def save_checkpoint(
         draft.mkdir()
         (draft / SETTINGS).write_text(stored.model_dump_json(indent=1) + "\n", encoding="utf-8")
         (draft / WEIGHTS).write_bytes(save(weights))
+        if tower and tower.levels:
+            (draft / LEVELS).write_bytes(tower.levels.to_bytes())
+        if checkpoint.lexicon:
+            (draft / LEXICON).write_bytes(checkpoint.lexicon.to_bytes())
 
 
 def load_checkpoint(model: StrPath) -> Checkpoint:
@@ -129,17 +148,29 @@ def load_checkpoint(model: StrPath) -> Checkpoint:
         if settings["format_version"] == 1:  # its scene thresholds were in the code
             settings["scenes"] = SceneDistances(0.08, 0.15, 0.45)
         stored = _Stored.model_validate(settings)
-        tower = FrozenTower(stored.image_teacher) if stored.image_teacher else None
+        levels = Levels.read(folder / LEVELS) if (folder / LEVELS).exists() else None
+        name = stored.image_teacher
+        tower = FrozenTower(name, levels, stored.tower_head) if name else None
         checkpoint = Checkpoint(
             net=CaptionNet(stored.net, Vocabulary(stored.vocabulary)) if stored.net else None,
             backbone=TrunkBackbone(stored.backbone) if stored.backbone else tower,
             scenes=stored.scenes,
             confidence=stored.confidence,
         )
+        if (folder / LEXICON).exists():
+            checkpoint.lexicon = Lexicon.from_bytes((folder / LEXICON).read_bytes())
         checkpoint.networks().eval().load_state_dict(load_file(folder / WEIGHTS))
     except ValidationError as error:
         raise EdgecapError(f"{folder}: damaged checkpoint ({explain(error)})") from error
-    except (KeyError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+    except (
+        BadZipFile,
+        KeyError,
+        OSError,
+        RuntimeError,
+        SafetensorError,
+        TypeError,
+        ValueError,
+    ) as error:
         cause = str(error).splitlines()[0]
         raise EdgecapError(f"{folder}: damaged checkpoint ({cause})") from error
     return checkpoint

@@ -12,7 +12,7 @@ from edgecap.training.config import CaptionerStage
 from edgecap.training.networks.tower import FrozenTower
 from edgecap.training.networks.univl import CaptionNet, NetConfig
 from edgecap.training.settings import explain
-from edgecap.training.weights.checkpoint import Checkpoint, load_backbone, load_checkpoint
+from edgecap.training.weights.checkpoint import Checkpoint, load_checkpoint
 from edgecap.training.weights.importing import bert_file, bert_vocabulary, load_pretrained
 from edgecap.training.weights.pruning import (
     build_vocabulary,
@@ -57,8 +57,8 @@ def initial_model(stage: CaptionerStage, texts: Sequence[str], prompts: str) -> 
     else:
         net = CaptionNet(stage.net, build_vocabulary([*texts, prompts]))
     if stage.backbone or stage.image_teacher:
-        name = stage.image_teacher
-        model.backbone = FrozenTower(name) if name else load_backbone(str(stage.backbone))
+        name, own = stage.image_teacher, str(stage.backbone)
+        model.backbone = FrozenTower(name) if name else load_checkpoint(own).any_backbone(own)
     vocabulary, cues = net.vocabulary, _cues(model, net.config)
     if stage.new_words:
         vocabulary = grow_vocabulary(vocabulary, texts, stage.new_words)

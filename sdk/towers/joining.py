@@ -1,0 +1,28 @@
+"""Google's towers and our own graphs, put together."""
+
+from pathlib import Path
+
+import onnx
+
+from edgecap.runtime.model.text import TEXT_GRAPH, TOKENIZER
+from edgecap.towers import siglip
+from edgecap.towers.levels import Levels
+from edgecap.towers.weights import Weights
+
+
+def backbone(weights: Weights, levels: Levels, head: bytes | None) -> bytes:
+    """Return the int8 image tower, followed by a `head` whose inputs are named as its maps are."""
+    model = siglip.image_graph(weights, levels).model
+    del model.graph.output[1:]
+    if head:
+        # `onnx.compose` would copy the tower twice. No name in it is one that PyTorch makes.
+        after = onnx.load_from_string(head).graph
+        for part in ("node", "initializer", "output"):
+            getattr(model.graph, part).extend(getattr(after, part))
+    return bytes(model.SerializeToString())
+
+
+def write_text_tower(weights: Weights, levels: Levels, folder: Path) -> None:
+    """Put the text tower and its tokenizer beside a bundle."""
+    (folder / TOKENIZER).write_text(siglip.tokenizer(weights).to_str(), encoding="utf-8")
+    (folder / TEXT_GRAPH).write_bytes(siglip.text_graph(weights, levels).model.SerializeToString())

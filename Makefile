@@ -7,6 +7,8 @@ FILES := $(shell find sdk runtime targets training converters -type f -not -name
 
 demo: .venv/base-$(FILES)
 	@$(BIN)/edgecap demo
+	@$(MAKE) -s .venv/siglip-$(FILES) 2>/dev/null || true  # if it fails, the next line says so
+	@$(BIN)/edgecap demo --beside siglip
 
 test: .venv/dev-$(FILES)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
@@ -22,7 +24,7 @@ lint: .venv/dev-$(FILES)
 	$(BIN)/mypy -p edgecap
 	$(BIN)/lint-imports
 
-# Replaces the built-in models, in about three hours of one core. WORK keeps its progress.
+# Replaces the built-in models, in about five hours of one core. WORK keeps its progress.
 WORK ?= $(DATA)/models
 models: .venv/dev-$(FILES)
 	$(if $(DATA),,$(error name the folder of the manifests: make models DATA=folder))
@@ -32,11 +34,12 @@ models: .venv/dev-$(FILES)
 # The same steps on a few photographs. Like the real run, it needs DETR and SigLIP from their hub.
 TOY := $(CURDIR)/build/toy
 TOY_SIZE := $(foreach mode,objects teacher student reward,$(mode).schedule.epochs=1 \
-	$(mode).schedule.steps_per_epoch=8 $(mode).schedule.batch_size=8) reward.draws=64 reward.landmarks=32
+	$(mode).schedule.steps_per_epoch=8 $(mode).schedule.batch_size=8) reward.draws=64 reward.landmarks=32 \
+	objects.views=64
 test-models: .venv/dev-$(FILES)
 	rm -rf $(TOY)
 	$(BIN)/python recipes/toy_data.py $(TOY)
-	OMP_NUM_THREADS=1 $(MAKE) -j2 models DATA=$(TOY) OUT=$(TOY)/out SET="$(TOY_SIZE)"
+	OMP_NUM_THREADS=1 $(MAKE) -j2 models DATA=$(TOY) OUT=$(TOY)/out SET="$(TOY_SIZE)" MEASURED=4 NAMES=8
 	for bundle in $(TOY)/out/*/onnx $(TOY)/out/*/tflite; do $(BIN)/edgecap demo --model $$bundle || exit; done
 
 # Built by way of a source archive, so that no leftover of an earlier build gets in.
@@ -62,6 +65,10 @@ $(BIN)/python:
 
 .venv/base-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e . --config-settings editable_mode=strict
+	@touch $@
+
+.venv/siglip-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[siglip]' --config-settings editable_mode=strict
 	@touch $@
 
 # torch goes in first, so that no other requirement pulls in a different build. litert-torch pins

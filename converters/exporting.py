@@ -11,6 +11,7 @@ import numpy as np
 from torch import nn
 
 from edgecap.builtin import StrPath
+from edgecap.converters.onnx.tower import integer_tower
 from edgecap.converters.options import MAX_ERRORS, ExportOptions
 from edgecap.converters.preparation.footage import TrialClip, gather, labelled_clips
 from edgecap.converters.preparation.rewrite import FastBackbone, with_tied_table
@@ -28,17 +29,22 @@ from edgecap.runtime.model.bundle import (
     GraphFile,
     write_bundle,
 )
+from edgecap.runtime.model.lexicon import LEXICON
 from edgecap.runtime.model.pipeline import BEAM_WIDTH
 from edgecap.runtime.model.spec import GRAPHS, Graph, ModelSpec
 from edgecap.targets.catalogue import FORMATS, Target
+from edgecap.training.networks.backbone import Backbone
 from edgecap.training.networks.graphs import TorchEngine
+from edgecap.training.networks.tower import FrozenTower
+from edgecap.training.networks.trunks import TrunkBackbone
 from edgecap.training.weights.checkpoint import Checkpoint, load_checkpoint
 
 logger = logging.getLogger(__name__)
 
 # A running bundle is in memory about three times: as files, as parsed, and packed for the kernels.
 _COPIES_IN_MEMORY = 3
-_BUNDLE_FILES = {MANIFEST, *(f"{graph}.{form}" for graph in GRAPHS for form in FORMATS)}
+_DYNAMIC_INT8 = "dynamic int8"
+_BUNDLE_FILES = {MANIFEST, LEXICON, *(f"{graph}.{form}" for graph in GRAPHS for form in FORMATS)}
 
 
 class _Format(Protocol):
@@ -62,7 +68,7 @@ def export(model: StrPath, out: StrPath, options: ExportOptions | None = None) -
         raise EdgecapError(f"{out} exists and is not just a bundle; choose another name")
     checkpoint = load_checkpoint(model)
     spec = checkpoint.spec()
-    checkpoint.trunk_backbone(model)
+    checkpoint.any_backbone(model)
     if not all(tensor.isfinite().all() for tensor in checkpoint.networks().state_dict().values()):
         raise EdgecapError(f"{model} has weights that are not finite numbers; train it again")
     with staged(out, overwrite=options.overwrite) as draft:
@@ -91,27 +97,39 @@ def convert(
     """Return an unverified bundle."""
     with quiet():  # imported only now, so that ONNX needs none of LiteRT's converter
         form = cast(_Format, importlib.import_module(f"{__package__}.{board.format}.graphs"))
-    net, trunk = checkpoint.captioner(), checkpoint.trunk_backbone("this checkpoint")
+    net, backbone = checkpoint.captioner(), checkpoint.any_backbone("this checkpoint")
     spec, int8 = checkpoint.spec(), board.precision == "int8"
     engine = TorchEngine(with_tied_table(net) if board.format == "tflite" else net, None)
-    # MobileNet's features move by a tenth when its activations are rounded, so it keeps floats.
-    integers = int8 and not float_activations and trunk.config.trunk == "shufflenet"
-    modules = {"backbone": FastBackbone(trunk, board.format), **engine.graphs}
     graphs: dict[Graph, GraphFile] = {}
     for name, example in example_inputs(spec, engine, pictures).items():
         logger.info("converting the %s", name)
         with quiet():
-            traced = form.trace(modules[name], example)
-            if name == "backbone" and integers:
-                content = form.to_integers(traced, pictures, board)
-                arithmetic = (
-                    MARKED_INT8 if board.has_gpu and board.format == "onnx" else STATIC_INT8
-                )
+            if name == "backbone":
+                content, arithmetic = _backbone(backbone, form, board, pictures, float_activations)
             else:
-                content, dynamic = form.shrink(traced, name, board), int8 and name != "backbone"
-                arithmetic = "dynamic int8" if dynamic else f"{board.precision} weights"
+                content = form.shrink(form.trace(engine.graphs[name], example), name, board)
+                arithmetic = _DYNAMIC_INT8 if int8 else f"{board.precision} weights"
         graphs[name] = GraphFile(content, board.format, arithmetic, spec.outputs(name))
-    return Bundle(spec, net.vocabulary, board.precision, board.name, graphs, {})
+    return Bundle(spec, net.vocabulary, board.precision, board.name, graphs, {}, checkpoint.lexicon)
+
+
+def _backbone(
+    backbone: Backbone, form: _Format, board: Target, pictures: Pixels, float_activations: bool
+) -> tuple[bytes, str]:
+    """Return a backbone's graph, and the name of its arithmetic."""
+    example, arithmetic = {"pixels": pictures[:1]}, f"{board.precision} weights"
+    integers = board.precision == "int8" and not float_activations
+    on_gpu = board.has_gpu and board.format == "onnx"
+    if isinstance(backbone, FrozenTower):
+        if integers and backbone.levels and board.format == "onnx" and not on_gpu:
+            return integer_tower(backbone), _DYNAMIC_INT8
+        return form.shrink(form.trace(backbone.whole(), example), "backbone", board), arithmetic
+    assert isinstance(backbone, TrunkBackbone)
+    traced = form.trace(FastBackbone(backbone, board.format), example)
+    # MobileNet's features move by a tenth when its activations are rounded, so it keeps floats.
+    if integers and backbone.config.trunk == "shufflenet":
+        return form.to_integers(traced, pictures, board), MARKED_INT8 if on_gpu else STATIC_INT8
+    return form.shrink(traced, "backbone", board), arithmetic
 
 
 def example_inputs(

@@ -7,6 +7,9 @@ TRUNKS ?= $(HERE)/../sdk/models
 OUT ?= $(HERE)/../sdk/models
 # Settings for every training run, after the recipe's own.
 SET ?=
+# How many pictures measure SigLIP's tower, and how many names it gets; by default, all.
+MEASURED ?= 400
+NAMES ?=
 
 MODELS := mobilenet shufflenet
 SCENES := miniplaces houses grey-rooms grey-scenes messy-rooms roads webcams cctv-stills \
@@ -15,7 +18,7 @@ train = $(PYTHON) -m edgecap train $(HERE)/$(1).toml --mode $(2) $(addprefix --s
 
 .PHONY: all
 .SECONDARY:
-all: $(MODELS:%=done/%-bundles)
+all: $(MODELS:%=done/%-bundles) done/siglip-bundles
 
 data:
 	ln -s $(DATA) data
@@ -72,4 +75,31 @@ done/shufflenet-bundles: FORMS := --tflite
 done/mobilenet-bundles: FORMS :=
 done/%-bundles: done/%-reward
 	$(PYTHON) $(HERE)/embed_model.py runs/$*/reward/best $(OUT)/$* $(FORMS)
+	touch $@
+
+done/siglip-tower: | data done
+	$(PYTHON) $(HERE)/measure_tower.py data/train.jsonl data/unlabelled.jsonl --count $(MEASURED) \
+		--out runs/siglip/tower
+	touch $@
+
+done/siglip-objects: done/siglip-tower done/boxes | doorsteps.jsonl
+	$(call train,siglip,objects)
+	touch $@
+
+done/siglip-teacher: done/siglip-objects | scenes cameras.jsonl
+	$(call train,siglip,teacher)
+	touch $@
+
+done/siglip-distill: done/siglip-teacher
+	$(call train,siglip,distill)
+	touch $@
+
+done/siglip-reward: done/siglip-distill
+	$(call train,siglip,reward)
+	touch $@
+
+done/siglip-bundles: done/siglip-reward $(HERE)/names.toml
+	$(PYTHON) $(HERE)/make_lexicon.py runs/siglip/reward/best --cache cache \
+		$(NAMES:%=--limit %) --out runs/siglip/named
+	$(PYTHON) $(HERE)/embed_model.py runs/siglip/named $(OUT)/siglip
 	touch $@

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import glob
+import hashlib
 import os
 import re
 import secrets
@@ -19,6 +20,15 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def cache_folder() -> Path:
     """Return the folder for what can be made again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "edgecap").expanduser()
+
+
+def file_digest(path: Path) -> str:
+    """Return a file's SHA-256, without holding the file in memory."""
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def natural_order(path: Path) -> list[str | int]:

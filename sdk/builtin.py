@@ -24,12 +24,14 @@ def locate(model: StrPath, form: str) -> Path:
     """Return the folder that `model` names.
 
     A built-in model comes in several forms: "checkpoint", or a bundle format such as "onnx".
+    `siglip` has "parts" instead of a bundle.
     A string that names one always means it; "./name" means a folder.
     """
-    if isinstance(model, str) and model in model_names():
+    if isinstance(model, str) and model in (*model_names(), SIGLIP):
         return _MODELS / model / form
     if not Path(model).is_dir():
         raise EdgecapError(
-            f"no model {os.fspath(model)!r}: give a folder, or one of {', '.join(model_names())}"
+            f"no model {os.fspath(model)!r}: give a folder, or one of "
+            f"{', '.join([*model_names(), SIGLIP])}"
         )
     return Path(model)

@@ -16,7 +16,7 @@ from edgecap.runtime.engines.protocol import Engine
 from edgecap.runtime.model.loading import EngineOptions, load_model
 from edgecap.runtime.model.pipeline import BEAM_WIDTH, Pipeline, embedding
 from edgecap.runtime.timing import StageTimer
-from edgecap.store import open_text_tower, text_tower_folder
+from edgecap.store import open_model, open_text_tower, text_tower_folder
 from edgecap.targets.catalogue import MAX_THREADS
 
 # Whatever needs PyAV is imported where it is used: `cv2.imshow` hangs if PyAV was imported before
@@ -66,11 +66,11 @@ class Captioner:
         if threads is not None:
             _check_range("threads", threads, MAX_THREADS)
         _check_range("beam", beam, MAX_BEAM)
-        self.model = load_model(model, EngineOptions(threads, engine, provider))
+        self.model = open_model(model, EngineOptions(threads, engine, provider))
         bundle = self.model.bundle
         self.frames = bundle.spec.frames if frames is None else frames
         _check_range("frames", self.frames, MAX_FRAMES)
-        self.pipeline = Pipeline(bundle.spec, bundle.vocabulary, self.model.engine, beam)
+        self.pipeline = self.model.pipeline(beam)
         self._describer = Describer(self.pipeline, frames)
         self._sampler = Sampler(bundle.spec.picture_size, self.model.threads)
 
@@ -233,8 +233,7 @@ class Captioner:
 
     @cached_property
     def _small_watcher(self) -> Pipeline:
-        model = load_model(WATCHER, EngineOptions(self.model.threads))
-        return Pipeline(model.bundle.spec, model.bundle.vocabulary, model.engine)
+        return load_model(WATCHER, EngineOptions(self.model.threads)).pipeline()
 
     @property
     def _watcher(self) -> Pipeline:

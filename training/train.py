@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from edgecap.builtin import locate
 from edgecap.errors import EdgecapError
+from edgecap.runtime.files import file_digest
 from edgecap.training.config import CaptionerStage, Mode, RunConfig, Stage
 from edgecap.training.data.cache import ArrayCache
 from edgecap.training.data.samples import Sample, read_samples
@@ -104,12 +105,9 @@ def _content_digest(file: Path, known: ArrayCache) -> bytes:
     """Digest a file, once for each size and date. Dates alone differ between machines' copies."""
     key = Sample((file,))
     if (stored := known.get(key)) is None:
-        digest = hashlib.sha256()
         try:
-            with file.open("rb") as stream:
-                while block := stream.read(2**20):
-                    digest.update(block)
+            digest = bytes.fromhex(file_digest(file))
         except OSError:
             return b""  # it has been counted among the unreadable
-        known.put(key, stored := np.frombuffer(digest.digest(), np.uint8))
+        known.put(key, stored := np.frombuffer(digest, np.uint8))
     return stored.tobytes()

@@ -37,7 +37,7 @@ class FastBackbone(nn.Module):
         self.pool, self.projection = backbone.pool, backbone.projection
         self.taps, self.head = (
             list(backbone.trunk.taps),
-            _fast_head(backbone.head) if backbone.head else None,
+            fast_head(backbone.head) if backbone.head else None,
         )
         self.eval().requires_grad_(False)
 
@@ -126,7 +126,7 @@ def with_tied_table(net: CaptionNet) -> CaptionNet:
     return net
 
 
-def _fast_head(head: ObjectHead) -> ObjectHead:
+def fast_head(head: ObjectHead) -> ObjectHead:
     """Return the head with its norms and its calibration folded into its weights.
 
     Its last layers become linear ones, which int8 leaves in floats: a range that was measured on

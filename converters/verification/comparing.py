@@ -60,8 +60,7 @@ class _Comparing:
 def start(bundle: Bundle) -> Pipeline:
     """Return the device's pipeline for `bundle`, on one thread of this machine's processor."""
     with quiet():
-        engine = start_bundle(bundle, "the bundle", EngineOptions(1), load_target("x86")).engine
-    return Pipeline(bundle.spec, bundle.vocabulary, engine)
+        return start_bundle(bundle, "the bundle", EngineOptions(1), load_target("x86")).pipeline()
 
 
 def caption(pipeline: Pipeline, clip: TrialClip, timer: StageTimer | None = None) -> str:
@@ -92,7 +91,7 @@ def verify(
         raise EdgecapError("none of the labelled clips could be read; check the manifest's paths")
     times = latencies(converted, timed)
     graphs = {
-        g: GraphReport(file.arithmetic, comparing.error(g), len(file.content) / 1e6, times[g])
+        g: GraphReport(file.arithmetic, comparing.error(g), file.megabytes, times[g])
         for g, file in bundle.graphs.items()
     }
     pairs = [(set(a.split()), set(b.split())) for a, b in zip(before, after, strict=True)]

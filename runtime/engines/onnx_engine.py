@@ -64,13 +64,14 @@ class OnnxEngine:
         job = self._job
         profile = job.profile_folder / name if job.profile_folder else None
         try:
-            session = open_session(job.graphs[name].content, threads, providers, profile)
+            session = open_session(job.graphs[name].source, threads, providers, profile)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             if providers:
                 raise
             raise unloadable(name, f"ONNX Runtime {onnxruntime.__version__}", error) from error
         _return_freed_memory()
-        job.check_weights(name, float_weights(job.graphs[name].content))
+        if not job.built_in:
+            job.check_weights(name, float_weights(job.graphs[name].content))
         job.check_inputs(name, {each.name: each.shape for each in session.get_inputs()})
         job.check_outputs(name, [each.name for each in session.get_outputs()])
         self._sessions[name] = session
@@ -81,7 +82,7 @@ class OnnxEngine:
         while self._providers:
             try:
                 self._open("backbone", job.threads, self._providers)
-                self.provider = _busiest_provider(job.graphs["backbone"].content, self._providers)
+                self.provider = _busiest_provider(job.graphs["backbone"].source, self._providers)
                 break
             except EdgecapError:
                 raise
@@ -216,7 +217,7 @@ def _tensorrt_settings(job: EngineJob) -> dict[str, Any]:
     }
 
 
-def _busiest_provider(backbone: bytes, providers: Sequence[Provider]) -> str:
+def _busiest_provider(backbone: bytes | Path, providers: Sequence[Provider]) -> str:
     """Run the backbone once and return the provider that spent the longest on it.
 
     A session lists a provider even when it was given no part of the graph.

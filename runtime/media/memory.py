@@ -14,9 +14,14 @@ _PATIENCE = 60  # seconds; the holder may be a timeline that its caller has left
 _CLAIMS: dict[int, tuple[threading.Condition, list[int]]] = {}  # by process, as a fork starts anew
 
 
-@cache
 def budget() -> int:
-    """Return the bytes that decoding may take, heeding a container's or a service's limit too."""
+    """Return the bytes that decoding may take."""
+    return machine_memory() // 2
+
+
+@cache
+def machine_memory() -> int:
+    """Return this machine's bytes, or a container's or a service's limit if that is less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits += (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     with suppress(OSError):
@@ -25,7 +30,7 @@ def budget() -> int:
             for name in (f"{group}/memory.max", f"memory/{group}/memory.limit_in_bytes"):
                 with suppress(OSError, ValueError):  # absent, or "max"
                     limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limit for limit in limits if limit > 0) // 2
+    return min(limit for limit in limits if limit > 0)
 
 
 @contextmanager

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from edgecap.errors import EdgecapError
+from edgecap.runtime.files import file_digest
+from edgecap.runtime.model.lexicon import LEXICON, Lexicon
 from edgecap.runtime.model.spec import GRAPHS, Graph, ModelSpec, SceneDistances
 from edgecap.runtime.model.vocabulary import Vocabulary
 
 FORMAT_VERSION = 2
 MANIFEST = "bundle.json"
+_HELD_BYTES = 32 * 10**6  # the largest graph that is read into memory
 
 # The two kinds of arithmetic that decide where a graph can run.
 STATIC_INT8 = "static int8"  # in integer operators, which only processors have
@@ -24,10 +27,19 @@ MARKED_INT8 = "marked int8"  # in floats, with the rounding marked for an accele
 class GraphFile:
     """One graph, ready for an engine that reads its format."""
 
-    content: bytes
+    source: bytes | Path  # a large graph stays on disk, or it would be in memory once more
     format: str  # such as "onnx" or "tflite"
     arithmetic: str
     outputs: tuple[str, ...]
+
+    @property
+    def content(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+
+    @property
+    def megabytes(self) -> float:
+        source = self.source
+        return (len(source) if isinstance(source, bytes) else source.stat().st_size) / 1e6
 
 
 @dataclass(frozen=True)
@@ -40,10 +52,11 @@ class Bundle:
     target: str
     graphs: Mapping[Graph, GraphFile]
     verification: Mapping[str, Any]
+    lexicon: Lexicon | None = None
 
     @property
     def megabytes(self) -> float:
-        return sum(len(graph.content) for graph in self.graphs.values()) / 1e6
+        return sum(graph.megabytes for graph in self.graphs.values())
 
 
 def write_bundle(bundle: Bundle, folder: Path) -> None:
@@ -52,13 +65,13 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
     graphs = {}
     for name, graph in bundle.graphs.items():
         file = _plain_name(f"{name}.{graph.format}")
-        (folder / file).write_bytes(graph.content)
+        (folder / file).write_bytes(content := graph.content)
         graphs[name] = {
             "file": file,
             "format": graph.format,
             "arithmetic": graph.arithmetic,
             "outputs": graph.outputs,
-            "sha256": _digest(graph.content),
+            "sha256": _digest(content),
         }
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -70,6 +83,9 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
         "vocabulary_sha256": _digest("\n".join(bundle.vocabulary.tokens).encode()),
         "vocabulary": bundle.vocabulary.tokens,
     }
+    if bundle.lexicon:
+        (folder / LEXICON).write_bytes(content := bundle.lexicon.to_bytes())
+        manifest["lexicon_sha256"] = _digest(content)
     text = json.dumps(manifest, indent=1, ensure_ascii=False)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
@@ -90,6 +106,11 @@ def read_bundle(folder: Path) -> Bundle:
         spec = ModelSpec.from_json(manifest["model"])
         words = manifest["vocabulary"]
         _check(folder, "vocabulary", "\n".join(words).encode(), manifest["vocabulary_sha256"])
+        lexicon = None
+        if "lexicon_sha256" in manifest:
+            content = (folder / LEXICON).read_bytes()
+            _check(folder, "lexicon", content, manifest["lexicon_sha256"])
+            lexicon = Lexicon.from_bytes(content)
         return Bundle(
             spec=spec,
             vocabulary=Vocabulary(words),
@@ -97,6 +118,7 @@ def read_bundle(folder: Path) -> Bundle:
             target=manifest["target"],
             graphs={g: _read_graph(folder, g, manifest["graphs"][g], spec) for g in GRAPHS},
             verification=manifest["verification"],
+            lexicon=lexicon,
         )
     except OSError as error:
         raise _damaged(folder, f"{Path(error.filename).name}: {error.strerror}") from error
@@ -107,12 +129,13 @@ def read_bundle(folder: Path) -> Bundle:
 
 
 def _read_graph(folder: Path, name: Graph, entry: Mapping[str, Any], spec: ModelSpec) -> GraphFile:
-    content = (folder / _plain_name(entry["file"])).read_bytes()
-    _check(folder, name, content, entry["sha256"])
+    path = folder / _plain_name(entry["file"])
+    source = path.absolute() if path.stat().st_size > _HELD_BYTES else path.read_bytes()
+    _check(folder, name, source, entry["sha256"])
     if missing := [output for output in spec.outputs(name) if output not in entry["outputs"]]:
         raise _damaged(folder, f"the {name} lacks the output {missing[0]}")
     outputs = tuple(map(str, entry["outputs"]))
-    return GraphFile(content, str(entry["format"]), str(entry["arithmetic"]), outputs)
+    return GraphFile(source, str(entry["format"]), str(entry["arithmetic"]), outputs)
 
 
 def _from_version_1(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -147,11 +170,13 @@ def _plain_name(file: str) -> str:
     return file
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _digest(content: bytes | Path) -> str:
+    return (
+        file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+    )
 
 
-def _check(folder: Path, part: str, content: bytes, digest: str) -> None:
+def _check(folder: Path, part: str, content: bytes | Path, digest: str) -> None:
     if _digest(content) != digest:
         raise _damaged(folder, f"the {part} does not match its checksum")
 

@@ -35,7 +35,7 @@ class Grounding:
     """The rules for a head with these labels, for some of which a user may have `names`."""
 
     def __init__(self, labels: Iterable[str], names: Mapping[str, str] | None = None) -> None:
-        self.labels = tuple(labels)
+        self.labels, self.own_names = tuple(labels), frozenset(names or ())
         self.claims = claims(self.labels, names or {})
         self._labels_of = {plural(label): label for label in self.labels}
         self._labels_of |= {label: label for label in self.labels}

@@ -11,6 +11,7 @@ from edgecap.runtime.arrays import Array
 from edgecap.runtime.engines.protocol import Engine, EngineJob
 from edgecap.runtime.engines.registry import BUILT_IN, EngineKind, engine_for, engine_named
 from edgecap.runtime.model.bundle import Bundle, read_bundle
+from edgecap.runtime.model.pipeline import BEAM_WIDTH, Pipeline
 from edgecap.runtime.model.spec import Graph
 from edgecap.targets import Target, detect
 
@@ -41,6 +42,11 @@ class LoadedModel:
         """What runs the backbone."""
         return self.engine.provider
 
+    def pipeline(self, beam: int = BEAM_WIDTH) -> Pipeline:
+        """Return what turns pictures into sentences with this model."""
+        bundle = self.bundle
+        return Pipeline(bundle.spec, bundle.vocabulary, self.engine, beam, bundle.lexicon)
+
 
 class _Engines:
     """Hands each graph to the engine for its format."""
@@ -52,8 +58,11 @@ class _Engines:
         return self._engines[graph].run(graph, inputs)
 
 
-def load_model(model: StrPath | None, options: EngineOptions) -> LoadedModel:
-    """Start a bundle's folder, a built-in model, or for None the built-in that suits this board."""
+def load_model(model: StrPath | None, options: EngineOptions, vouched: bool = False) -> LoadedModel:
+    """Start a bundle's folder, a built-in model, or for None the built-in that suits this board.
+
+    A folder is `vouched` for if its weights are known to be sound, as a built-in model's are.
+    """
     board = detect()
     built_in = model is None or model in model_names()
     if model is None or built_in:
@@ -61,7 +70,7 @@ def load_model(model: StrPath | None, options: EngineOptions) -> LoadedModel:
     else:
         form = ""  # a folder holds one bundle
     bundle = read_bundle(locate(model, form))
-    return start_bundle(bundle, os.fspath(model), options, board, built_in)
+    return start_bundle(bundle, os.fspath(model), options, board, built_in or vouched)
 
 
 def start_bundle(

@@ -46,6 +46,20 @@ class ObjectFinder:
         # A species, where it is clear, is told rather than that there is an animal.
         self._last = np.array([1000 * (label == ANIMAL) for label in cutoffs], np.float32)
 
+    def expecting(self, logits: Floats, label: str, chance: float) -> Floats:
+        """Return logits in which a `label` that is known to be there is seen in its best cell.
+
+        They are left alone if anything of its family is seen already.
+        """
+        kin = [at for at, each in enumerate(self._labels) if family(each) == family(label)]
+        if (logits[..., kin] >= self._cutoffs[kin]).any():
+            return logits
+        own, raised = self._labels.index(label), logits.copy()
+        cell = np.unravel_index(logits[..., kin].max(axis=2).argmax(), logits.shape[:2])
+        logit = math.log(chance / max(1 - chance, 0.01))
+        raised[(*cell, own)] = max(logit, min(self._cutoffs[own], 10))
+        return raised
+
     def find(self, logits: Floats, reaches: Floats) -> tuple[tuple[Detection, ...], Floats]:
         """Return the objects, best first, and the evidence (labels, EVIDENCE_WIDTH).
 

@@ -10,7 +10,9 @@ import numpy as np
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array, Floats, Pixels
 from edgecap.runtime.engines.protocol import Engine
-from edgecap.runtime.model.grounding import Cues, Grounding
+from edgecap.runtime.model.grounding import EMPTY, Cues, Grounding
+from edgecap.runtime.model.lexicon import Lexicon
+from edgecap.runtime.model.naming import Namer
 from edgecap.runtime.model.objects import SCORE, SEEN, Detection, ObjectFinder
 from edgecap.runtime.model.search import Hypothesis, WordRules, beam_search
 from edgecap.runtime.model.spec import ModelSpec
@@ -64,13 +66,19 @@ class Pipeline:
     """A loaded model. It keeps no state between calls, so threads may share one."""
 
     def __init__(
-        self, spec: ModelSpec, vocabulary: Vocabulary, engine: Engine, beam: int = BEAM_WIDTH
+        self,
+        spec: ModelSpec,
+        vocabulary: Vocabulary,
+        engine: Engine,
+        beam: int = BEAM_WIDTH,
+        lexicon: Lexicon | None = None,
     ) -> None:
         self.spec, self.vocabulary, self.engine, self.beam = spec, vocabulary, engine, beam
         self._finder, self._grounding = (
             ObjectFinder(spec.objects),
             Grounding(spec.objects, spec.names),
         )
+        self._namer = Namer(lexicon, self._grounding, vocabulary) if lexicon else None
         self._free_rules = rules = WordRules(vocabulary)
         allows, words = self._grounding.allows, self._grounding.words & vocabulary.ids.keys()
 
@@ -85,12 +93,16 @@ class Pipeline:
         sights = []
         for picture in pictures:  # one at a time, so that its maps stay in the processor's cache
             outputs = self.engine.run("backbone", {"pixels": picture[None]})
+            features = outputs["features"][0]
             if self.spec.objects:
-                maps = outputs["scores"][0], outputs["boxes"][0]
+                logits = outputs["scores"][0]
+                if self._namer and (match := self._namer.witness(features)):
+                    logits = self._finder.expecting(logits, match.label, match.chance)
+                maps = logits, outputs["boxes"][0]
                 objects, evidence = self._finder.find(*maps)
-                sights.append(Sight(outputs["features"][0], evidence, objects, maps))
+                sights.append(Sight(features, evidence, objects, maps))
             else:
-                sights.append(Sight(outputs["features"][0]))
+                sights.append(Sight(features))
         timer.lap("backbone")
         return sights
 
@@ -134,7 +146,12 @@ class Pipeline:
         objects: tuple[Detection, ...] = ()
         if evidence is not None:
             confidence *= grounding.chance(text, evidence)
-            objects = self._objects(sights, grounding.seen(evidence))
+            objects = self._objects(sights, seen := grounding.seen(evidence))
+            if self._namer and wanted != EMPTY:
+                features = np.array([sight.features for sight in sights])
+                named = self._namer.name(text, seen, lead, features)
+                text, confidence = named.text, confidence * named.chance
+                objects = named.relabel(objects)
         if not math.isfinite(mean + confidence):
             raise EdgecapError("damaged model (it computes NaN); export or train it again")
         timer.lap("search")

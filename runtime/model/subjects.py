@@ -57,7 +57,8 @@ def plural(word: str) -> str:
 
 def with_article(noun: str) -> str:
     """Return "a dog" or "an animal"."""
-    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+    vowel = noun.startswith((*"aeiou", "hour")) and not noun.startswith(("uni", "uku"))
+    return f"{'an' if vowel else 'a'} {noun}"
 
 
 def claims(labels: tuple[str, ...], own_names: Mapping[str, str]) -> dict[str, Claim]:

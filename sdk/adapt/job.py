@@ -15,7 +15,7 @@ from edgecap.adapt.ledger import Ledger, open_ledger
 from edgecap.adapt.names import find_names, local_species
 from edgecap.adapt.options import DEFAULT_LABELS, AdaptOptions
 from edgecap.adapt.report import render_report
-from edgecap.builtin import StrPath
+from edgecap.builtin import WATCHER, StrPath
 from edgecap.captioner import Captioner
 from edgecap.converters import ExportOptions, export
 from edgecap.converters.quiet import quiet
@@ -24,7 +24,6 @@ from edgecap.runtime.files import staged
 from edgecap.runtime.model.grounding import Grounding
 from edgecap.runtime.model.subjects import LABELS
 from edgecap.training.data.samples import Sample
-from edgecap.training.networks.trunks import TrunkBackbone
 from edgecap.training.scoring.evaluate import bundle_captions
 from edgecap.training.weights.checkpoint import Checkpoint, load_checkpoint
 
@@ -55,7 +54,7 @@ def adapt(footage: StrPath, out: StrPath, options: AdaptOptions | None = None) -
     options, footage, out = options or AdaptOptions(), Path(footage), Path(out)
     ExportOptions(target=options.target).board()
     student = load_checkpoint(options.student)
-    if not isinstance(student.backbone, TrunkBackbone) or student.captioner().config.transcripts:
+    if student.backbone is None or student.captioner().config.transcripts:
         raise EdgecapError(
             f"{options.student} cannot caption pictures alone; choose another student"
         )
@@ -84,7 +83,8 @@ def _label(
     teacher = None if entries else _teacher(options)
     budget = options.labels or len(entries) or DEFAULT_LABELS
     if budget > len(entries):
-        labelling.choose_pictures(footage, out, ledger, budget, student.pipeline())
+        watcher = load_checkpoint(WATCHER) if student.spec().slow else student
+        labelling.choose_pictures(footage, out, ledger, budget, watcher.pipeline())
     else:
         logger.info("no more moments are chosen; to take in new footage, raise --labels")
     seconds = step_count(budget, options) * _SECONDS_A_STEP + _SECONDS_TO_EXPORT_AND_JUDGE

@@ -13,7 +13,7 @@ from edgecap.runtime.arrays import Array, Floats
 Layer = tuple[Floats, Floats]  # a weight (outputs, inputs) or (outputs,), and a bias
 Ranges = Mapping[str, Floats]  # for each named activation, its channels' lows and highs (2, width)
 
-_OPSET, _IR_VERSION = 18, 10
+_OPSET, _IR_VERSION = 20, 10
 _CONTRIB = "com.microsoft"  # the domain of ONNX Runtime's own operators
 FLOAT = onnx.TensorProto.FLOAT
 

@@ -1,8 +1,12 @@
 """Files of published models, from Hugging Face or from a folder."""
 
+import os
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
+# The hub's other protocol buffers gigabytes, which no board has. This is read on import.
+os.environ.setdefault("HF_HUB_DISABLE_XET", "1")
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from edgecap.errors import EdgecapError
 
@@ -11,11 +15,19 @@ def model_file(model: str, file: str) -> Path:
     """Return a file of a folder, or of a model on the hub. One that is here costs no request."""
     if Path(model).is_dir():
         return Path(model, file)
+    return cached_file(model, file) or download(model, file)
+
+
+def cached_file(model: str, file: str, revision: str | None = None) -> Path | None:
+    """Return a file that is already in Hugging Face's cache."""
+    path = try_to_load_from_cache(model, file, revision=revision)
+    return Path(path) if isinstance(path, str) else None
+
+
+def download(model: str, file: str, revision: str | None = None, cache: Path | None = None) -> Path:
+    """Download a file, with a progress bar, into Hugging Face's cache or another."""
     try:
-        try:
-            return Path(hf_hub_download(model, file, local_files_only=True))
-        except FileNotFoundError:
-            return Path(hf_hub_download(model, file))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise EdgecapError(f"cannot download {file} of {model} ({cause})") from error
+        return Path(hf_hub_download(model, file, revision=revision, cache_dir=cache))
+    except Exception as error:  # its HTTP library's errors, which vary with its version, get out
+        cause = str(error.__cause__ or error).strip().splitlines() or [type(error).__name__]
+        raise EdgecapError(f"cannot download {model} ({cause[0][:200]})") from error

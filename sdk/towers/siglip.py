@@ -24,7 +24,6 @@ _USUAL = {
 }
 
 
-MAPS = ("early", "late", "pooled")  # what an object head reads, each (1, width, rows, columns)
 MAP_EPSILON = 1e-5
 
 
@@ -38,20 +37,24 @@ def early_block(blocks: int) -> int:
     return math.ceil(2 * blocks / 3)
 
 
+def map_shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+    """Return the names and shapes of what an object head reads."""
+    width, _, patch, _ = weights["vision_model.embeddings.patch_embedding.weight"].shape
+    side = picture_size(weights.config) // patch
+    grid = 1, width, side, side
+    return {"early": grid, "late": grid, "pooled": (1, width, 1, 1)}
+
+
 def image_graph(weights: Weights, levels: Levels | None) -> Graph:
-    """Return the graph from `pixels` to `features` and the `MAPS`; without `levels`, in fp32."""
+    """Return the graph from `pixels` to `features` and the maps; without `levels`, in fp32."""
     graph = Graph(levels.ranges if levels else None)
     embedding, states = _image_tower(graph, weights)
     features = graph.add("Sub", graph.unit(embedding), levels.picture_centre if levels else 0.0)
     graph.output("features", features)
-    width, _, patch, _ = weights["vision_model.embeddings.patch_embedding.weight"].shape
-    side = picture_size(weights.config) // patch
-    taps = [(states[early_block(len(states)) - 1], side), (states[-1], side), (features, 1)]
-    for name, (x, rows) in zip(MAPS, taps, strict=True):
-        normed = graph.norm(x, (np.ones(width, "f"), np.zeros(width, "f")), MAP_EPSILON)
-        graph.output(
-            name, graph.add("Reshape", graph.add("Transpose", normed), [1, -1, rows, rows])
-        )
+    taps = states[early_block(len(states)) - 1], states[-1], features
+    for (name, shape), x in zip(map_shapes(weights).items(), taps, strict=True):
+        normed = graph.norm(x, (np.ones(shape[1], "f"), np.zeros(shape[1], "f")), MAP_EPSILON)
+        graph.output(name, graph.add("Reshape", graph.add("Transpose", normed), shape))
     return graph
 
 

@@ -48,9 +48,13 @@ class MapReader:
             self.prepare(pictures)
             return self(pictures)
         table = torch.from_numpy(np.array(rows)).to(current_device())
+        kind = table.device.type
+        table = table.to(
+            torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        )
         parts = table.split([shape.numel() for shape in self._shapes], dim=1)
         return [
-            part.unflatten(1, shape).float().permute(0, 3, 1, 2)
+            part.unflatten(1, shape).permute(0, 3, 1, 2)
             for part, shape in zip(parts, self._shapes, strict=True)
         ]
 

@@ -88,6 +88,8 @@ class DistillTask(CaptionTask):
         cues, captions = self.paired(rows, self.captions(rows, rng))
         tokens = pad_tokens(self.joint, captions, length)
         own_text = token_batch(self.net, cues) if self.net.config.cues else self.student_ids[text]
+        if teacher.config.cues:
+            text = pad_tokens(self.joint, cues, length)
         moments = self._moments(rows, copy.deepcopy(rng))
         words, video, memory = self.net.encode(own_text, self.video(rows, rng))
         loss, logits = self.caption_loss(self.student_ids[tokens], memory)
@@ -116,7 +118,7 @@ class DistillTask(CaptionTask):
             guided = torch.zeros_like(real)
             guided[at] = True
             video_states, video_layer = self.video_adapter(video.output[at]), self.video_layer
-            if not self.net.config.cues:  # or the two would have read different words
+            if teacher.config.cues or not self.net.config.cues:  # or they read different words
                 keep, layer = text[at] != self.joint.pad, self.text_layer
                 losses["text_states"] = masked_mse(
                     self.text_adapter(words.output[at]), guide_words.states[layer], keep[..., None]

@@ -138,12 +138,15 @@ class ObjectTask(Task):
     def _fixed_views(self, seed: int, count: int) -> dict[Sample, list[View]]:
         """Make the same views in every run, so that their maps are computed once."""
         rows, views = self.data.epoch(seed, 0, count), defaultdict(list)
+        # One array, as thousands of small ones among the maps would fragment the heap.
+        pictures = np.empty((count, self.size, self.size, 3), np.uint8)
         for start in trange(0, count, _PICTURES_A_BATCH, desc="views", delay=1, mininterval=1):
             batch = rows[start : start + _PICTURES_A_BATCH]
             made = self._new_views(batch, np.random.default_rng([seed, start]))
-            self.maps.prepare([picture for picture, _ in made])
-            for (_, sample), view in zip(batch, made, strict=True):
-                views[sample].append(view)
+            for at, ((_, sample), (picture, objects)) in enumerate(zip(batch, made, strict=True)):
+                pictures[start + at] = picture
+                views[sample].append((pictures[start + at], objects))
+            self.maps.prepare(list(pictures[start : start + len(batch)]))
         return dict(views)
 
 

@@ -95,7 +95,8 @@ class Checkpoint:
     def pipeline(self, beam: int = BEAM_WIDTH) -> Pipeline:
         """Return the device's pipeline running on these weights, in evaluation mode."""
         net = self.captioner()
-        return Pipeline(self.spec(), net.vocabulary, TorchEngine(net, self.backbone), beam)
+        engine = TorchEngine(net, self.backbone)
+        return Pipeline(self.spec(), net.vocabulary, engine, beam, self.lexicon)
 
     def networks(self) -> nn.ModuleDict:
         """Return the networks that are present, under their names in the weights file."""

@@ -1,6 +1,7 @@
 """The model that a captioner's training starts from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from pydantic import ValidationError
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.model.grounding import CUE_WORDS, Grounding
+from edgecap.runtime.model.lexicon import THING
 from edgecap.training.config import CaptionerStage
 from edgecap.training.networks.tower import FrozenTower
 from edgecap.training.networks.univl import CaptionNet, NetConfig
@@ -59,6 +61,9 @@ def initial_model(stage: CaptionerStage, texts: Sequence[str], prompts: str) -> 
     if stage.backbone or stage.image_teacher:
         name, own = stage.image_teacher, str(stage.backbone)
         model.backbone = FrozenTower(name) if name else load_checkpoint(own).any_backbone(own)
+    if model.lexicon:  # new captions say which things matter, and no list should overrule them
+        sure = {kind: chance for kind, chance in model.lexicon.sure.items() if kind != THING}
+        model.lexicon = replace(model.lexicon, sure=sure)
     vocabulary, cues = net.vocabulary, _cues(model, net.config)
     if stage.new_words:
         vocabulary = grow_vocabulary(vocabulary, texts, stage.new_words)

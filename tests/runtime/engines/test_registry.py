@@ -43,7 +43,7 @@ def with_backbone(folder, change):
 def foreign(tmp_path):
     """A bundle whose backbone only the plug-in can read."""
     return with_backbone(
-        tmp_path / "bundle", lambda g: replace(g, content=g.content[::-1], format="backwards")
+        tmp_path / "bundle", lambda g: replace(g, source=g.content[::-1], format="backwards")
     )
 
 

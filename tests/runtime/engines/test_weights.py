@@ -40,7 +40,7 @@ def test_one_nan_in_any_graph_is_refused_at_load(form, graph, tmp_path):
     spoilt = weights.copy()
     spoilt.flat[-1] = np.nan
     file = replace(
-        bundle.graphs[graph], content=content.replace(weights.tobytes(), spoilt.tobytes())
+        bundle.graphs[graph], source=content.replace(weights.tobytes(), spoilt.tobytes())
     )
     write_bundle(replace(bundle, graphs={**bundle.graphs, graph: file}), tmp_path / "bundle")
     with pytest.raises(EdgecapError, match=f"its {graph} has weights that are NaN"):

@@ -62,7 +62,7 @@ def test_a_damaged_or_newer_bundle_is_refused_in_one_line(folder, cause):
 
 def test_a_graph_that_the_engine_rejects_is_refused_in_one_line(folder, tmp_path):
     bundle = read_bundle(folder)
-    encoder = replace(bundle.graphs["encoder"], content=b"from some later version of the format")
+    encoder = replace(bundle.graphs["encoder"], source=b"from some later version of the format")
     graphs = {**bundle.graphs, "encoder": encoder}
     write_bundle(replace(bundle, graphs=graphs), tmp_path / "odd")
     with pytest.raises(EdgecapError, match=r"\A.*cannot load the encoder.*\Z"):

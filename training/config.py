@@ -20,30 +20,12 @@ from edgecap.runtime.files import cache_folder
 from edgecap.training.networks.head import HeadConfig
 from edgecap.training.networks.trunks import BackboneConfig
 from edgecap.training.networks.univl import NetConfig
-from edgecap.training.settings import SettingsTable, explain
+from edgecap.training.settings import DataSet as DataSet
+from edgecap.training.settings import SettingsTable, Share, explain
 
 PRESETS = Path(__file__).parent / "presets"
 
 Mode = Literal["pretrain", "teacher", "student", "distill", "reward", "backbone", "objects"]
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class DataSet(SettingsTable):
-    """An annotation file, or a part of one."""
-
-    path: Path
-    media: Path | None = None  # where the footage is; by default, the file's own folder
-    split: str | tuple[str, ...] = ()  # needed when the file holds several
-    clips: Path | None = None  # keep only the clips that this file names, one a line
-    sources: tuple[str, ...] = ()  # keep only the samples with one of these `source` values
-    weight: PositiveFloat | None = None  # share of each batch; by default, the set's size
-    prompt: str | None = None  # text input that marks the set's style; by default, the model's
-    part: tuple[Share, Share] = (0, 1)  # keep the samples between these shares of the list
-    limit: PositiveInt | None = None  # keep this many samples, evenly spread
-    grey: bool = False  # show the footage without its colour, as cameras do at night
-    degraded: bool = False  # show it dim, hazy, noisy, blocky or stamped, each sample in its way
-    camera: bool = False  # in `reward`, judge this set by `reward.camera`
-    teacher_labels: bool = False  # in `distill`, the teacher writes this set's captions
 
 
 class Schedule(SettingsTable):

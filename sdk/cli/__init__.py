@@ -18,7 +18,7 @@ from edgecap.errors import EdgecapError
 # The optional install that each subcommand needs.
 _EXTRAS = {
     "adapt": "convert",
-    "evaluate": "train",
+    "evaluate": "evaluate",
     "export": "convert",
     "serve": "serve",
     "train": "train",

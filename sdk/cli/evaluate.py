@@ -1,11 +1,12 @@
 """`edgecap evaluate`."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from edgecap.builtin import DEFAULT_MODEL
+from edgecap.builtin import DEFAULT_MODEL, SIGLIP, model_names
 from edgecap.captioner import MAX_BEAM, MAX_FRAMES, Captioner
 from edgecap.errors import EdgecapError
 from edgecap.runtime.model.pipeline import BEAM_WIDTH
@@ -58,12 +59,10 @@ def command(
 
     Clips that cannot be read, or have nothing to score against, are counted and left out.
     """
-    from edgecap.builtin import locate
-    from edgecap.training.config import DataSet
     from edgecap.training.data.samples import read_samples
     from edgecap.training.scoring.evaluate import bundle_captions, checkpoint_captions, evaluate
     from edgecap.training.scoring.truth import score_labels
-    from edgecap.training.weights.checkpoint import SETTINGS, load_checkpoint
+    from edgecap.training.settings import CHECKPOINT_SETTINGS, DataSet
 
     samples = read_samples(DataSet.model_validate({"path": manifest, **selection}))
     labelled = [
@@ -73,7 +72,11 @@ def command(
     ]
     if not labelled:
         raise EdgecapError(f"{manifest}: no clip has a caption or captions to score against")
-    if (locate(model, "onnx") / SETTINGS).is_file():
+    if model not in (*model_names(), SIGLIP) and Path(model, CHECKPOINT_SETTINGS).is_file():
+        if not find_spec("torch"):
+            raise EdgecapError(f"{model} is a checkpoint; export it, or install the [train] extra")
+        from edgecap.training.weights.checkpoint import load_checkpoint
+
         checkpoint = load_checkpoint(model)
         spec, captions = checkpoint.spec(), checkpoint_captions(checkpoint, labelled, frames, beam)
     else:

@@ -12,7 +12,6 @@ from edgecap.errors import EdgecapError
 from edgecap.runtime.files import natural_order
 from edgecap.runtime.media.folders import MEDIA_SUFFIXES
 from edgecap.runtime.sampling import spread
-from edgecap.training.config import DataSet
 from edgecap.training.data.public import read_public
 from edgecap.training.data.tables import (
     CLIP_SUFFIXES,
@@ -23,6 +22,7 @@ from edgecap.training.data.tables import (
     read_table,
     read_text,
 )
+from edgecap.training.settings import DataSet
 
 logger = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
@@ -14,13 +15,14 @@ from edgecap.runtime.files import cache_folder
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.model.pipeline import BEAM_WIDTH, Pipeline, Sentence
 from edgecap.runtime.timing import StageTimer
-from edgecap.training.data.features import Seen, check_width, is_array, load_features, read_array
+from edgecap.training.data.arrays import Seen, check_width, is_array, read_array
 from edgecap.training.data.media import read_clip, readable
 from edgecap.training.data.samples import Sample
-from edgecap.training.hardware import current_device
 from edgecap.training.scoring.metrics import meteor, score_captions
 from edgecap.training.scoring.truth import score_truth
-from edgecap.training.weights.checkpoint import Checkpoint
+
+if TYPE_CHECKING:  # a bundle is scored without PyTorch
+    from edgecap.training.weights.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +51,16 @@ def bundle_captions(
 
 
 def checkpoint_captions(
-    checkpoint: Checkpoint,
+    checkpoint: "Checkpoint",
     samples: Sequence[Sample],
     frames: int | None = None,
     beam: int = BEAM_WIDTH,
     cache: Path | None = None,
 ) -> dict[Sample, Caption]:
     """Return a checkpoint's caption for each readable sample, by way of the feature cache."""
+    from edgecap.training.data.features import load_features
+    from edgecap.training.hardware import current_device
+
     net = checkpoint.captioner().to(current_device())
     if any(sample.objects is not None for sample in samples):  # the cache holds no boxes
         checkpoint.networks().to(current_device())

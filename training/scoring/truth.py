@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
 
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.model.grounding import Grounding
@@ -119,5 +118,7 @@ def _auc(scores: Sequence[float], right: Sequence[bool]) -> float | None:
     good = sum(right)
     if good in (0, len(right)):
         return None
-    wins = rankdata(scores)[np.array(right)].sum() - good * (good + 1) / 2
+    values, hit = np.array(scores), np.array(right)
+    others = np.sort(values[~hit])  # a tie with one of them is half a win
+    wins = (others.searchsorted(values[hit]) + others.searchsorted(values[hit], "right")).sum() / 2
     return float(100 * wins / (good * (len(right) - good)))

@@ -26,10 +26,10 @@ from edgecap.training.networks.head import HeadConfig
 from edgecap.training.networks.tower import FrozenTower
 from edgecap.training.networks.trunks import BackboneConfig, TrunkBackbone
 from edgecap.training.networks.univl import CaptionNet, NetConfig
-from edgecap.training.settings import SettingsTable, explain
+from edgecap.training.settings import CHECKPOINT_SETTINGS, SettingsTable, explain
 
 FORMAT_VERSION = 2
-SETTINGS = "checkpoint.json"
+SETTINGS = CHECKPOINT_SETTINGS
 WEIGHTS = "weights.safetensors"
 
 

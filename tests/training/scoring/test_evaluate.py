@@ -3,6 +3,8 @@
 import json
 import math
 import shutil
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -89,3 +91,15 @@ def test_a_bundle_is_scored_on_the_captions_that_it_ships(captioner, photos, foo
     result = run(tmp_path / "m.jsonl", "--clips", tmp_path / "list.txt")
     assert (result.exit_code, result.stdout) == (1, "")
     assert "no clip could be read" in result.stderr
+
+
+def test_a_bundle_is_scored_without_pytorch(tmp_path, photos):
+    row = {"frames": [str(photos / "chelsea.png")], "captions": ["a cat, or an animal"]}
+    (manifest := tmp_path / "clips.jsonl").write_text(json.dumps(row))
+    script = "import sys; sys.modules['torch'] = None; from edgecap.cli import main; main()"
+    options = "evaluate", manifest, "--no-meteor", "--format", "json"
+    result = subprocess.run(
+        [sys.executable, "-c", script, *options], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["rouge_l"] > 0

@@ -1,4 +1,4 @@
-"""Draw live captions on the frames of an OpenCV loop.
+"""Draw live boxes and captions on the frames of an OpenCV loop.
 
     python examples/opencv_loop.py 0                  # camera 0 in a window; q quits
     python examples/opencv_loop.py clip.mp4 out.mp4   # into a file, which needs no screen
@@ -11,7 +11,7 @@ import time
 
 import cv2
 
-from edgecap import Captioner
+from edgecap import Captioner, draw
 
 
 def main(source: str, out: str | None = None) -> None:
@@ -25,10 +25,7 @@ def main(source: str, out: str | None = None) -> None:
         while (result := camera.read())[0]:
             frame = result[1]
             live.push(frame)  # returns at once, and the frame is ours to draw on
-            if caption := live.latest:
-                for colour, thickness in ((0, 0, 0), 4), ((255, 255, 255), 1):
-                    font = cv2.FONT_HERSHEY_SIMPLEX
-                    cv2.putText(frame, caption.text, (10, 25), font, 0.5, colour, thickness)
+            draw(frame, live.latest, live.objects)
             if out:
                 codec = cv2.VideoWriter.fourcc(*"mp4v")
                 writer = writer or cv2.VideoWriter(out, codec, fps, frame.shape[1::-1])

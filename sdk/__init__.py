@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from edgecap.captioner import Captioner
+from edgecap.drawing import draw
 from edgecap.errors import EdgecapError, EmptyFileError
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.model.objects import Detection
@@ -32,4 +33,5 @@ __all__ = [
     "Stream",
     "Watch",
     "__version__",
+    "draw",
 ]

@@ -90,6 +90,8 @@ def view_of(
         return View(photo[0])
     if not isinstance(frame, np.ndarray):
         return View(from_pillow(frame, size))
+    if color == "yuyv":
+        return View(_packed(_planes(frame, color)))
     if color in _YUV:
         return View(copy_to_frame(_planes(frame, color), _YUV[color]))
     return View(frame, "rgb" if color == "rgb" else "bgr")
@@ -112,6 +114,15 @@ def _planes(array: Array, color: Layout) -> Array:
     if not (fits and array.size):
         raise EdgecapError(f"a frame in {color} must be {wanted}, not {array.shape}")
     return array
+
+
+def _packed(yuyv: Array) -> av.VideoFrame:
+    """Copy YUYV into a frame. PyAV cannot wrap it, and copies only an even number of rows."""
+    height, width, _ = yuyv.shape
+    frame = av.VideoFrame(width, height, _YUV["yuyv"])
+    rows = np.frombuffer(memoryview(frame.planes[0]), np.uint8).reshape(height, -1)
+    rows[:, : 2 * width] = yuyv.reshape(height, -1)
+    return frame
 
 
 def _has_colour_planes(array: Array) -> bool:

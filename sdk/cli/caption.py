@@ -5,13 +5,15 @@ import logging
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from edgecap.captioner import Captioner
-from edgecap.cli._options import with_captioner
+from edgecap.cli._options import region_options, with_captioner
 from edgecap.errors import EdgecapError, printable
 from edgecap.output import json_line, subtitles, timed_line
 from edgecap.runtime.caption import PARTIAL_WARNING, Caption
@@ -28,6 +30,14 @@ _logger = logging.getLogger(__name__)
 )
 @click.option("--fps", type=float, help="The frame rate of files without timestamps.")
 @click.option("--transcript", default="", help="What is said, for a model trained with it.")
+@click.option(
+    "--render",
+    "out",
+    metavar="OUT.mp4",
+    type=click.Path(path_type=Path),
+    help="Write the video with its timeline's boxes and captions on it.",
+)
+@region_options
 @with_captioner
 def command(
     captioner: Captioner,
@@ -36,11 +46,19 @@ def command(
     style: str,
     fps: float | None,
     transcript: str,
+    out: Path | None,
+    zones: dict[str, str],
+    ignore: tuple[str, ...],
 ) -> None:
     """Caption videos, photos and folders of them.
 
     A file that cannot be read is reported, the rest are captioned, and the exit status is 1.
     """
+    from edgecap.runtime.events.regions import Regions
+
+    if not timeline and (out or zones or ignore):
+        raise EdgecapError("--render, --zone and --ignore are for timelines; add --timeline")
+    Regions.parse(zones, ignore)  # a mistake is told once, rather than for each file
     if timeline and transcript:
         raise EdgecapError("a transcript belongs to one clip; leave out --timeline")
     gc.freeze()  # spares the exit a search of every imported object, which outlasts a caption
@@ -60,9 +78,14 @@ def command(
     if style in ("srt", "vtt") and len(files) > 1:
         raise EdgecapError(f"subtitles are for one video, not {len(files)}; give one at a time")
 
+    if out and len(files) > 1:
+        raise EdgecapError(f"a rendering is of one video, not {len(files)}; give one at a time")
+
     def read(file: Path) -> Iterable[Caption]:
+        if out:
+            return _rendered(captioner, file, out, zones, ignore, fps)
         if timeline:
-            return captioner.timeline(file, fps=fps)
+            return captioner.timeline(file, zones=zones, ignore=ignore, fps=fps)
         return [captioner.caption(file, transcript=transcript, fps=fps)]
 
     workers = 1 if timeline else min(captioner.model.threads, len(files))
@@ -82,6 +105,31 @@ def command(
             report(error)
     if failures:
         sys.exit(1)
+
+
+def _rendered(
+    captioner: Captioner,
+    file: Path,
+    out: Path,
+    zones: dict[str, str],
+    ignore: tuple[str, ...],
+    fps: float | None,
+) -> Iterator[Caption]:
+    from edgecap.rendering import render
+
+    with ExitStack() as stack:
+
+        @cache
+        def bar() -> Any:  # it appears below the captions, once they have all been printed
+            return stack.enter_context(
+                click.progressbar(length=100, label="rendering", file=sys.stderr)
+            )
+
+        def progress(share: float) -> None:
+            bar().update(round(100 * share) - bar().pos)
+
+        yield from render(captioner, file, out, zones, ignore, fps, progress)
+        progress(1)
 
 
 def _ahead(

@@ -264,7 +264,7 @@ def test_the_opencv_example_draws_its_caption(video, tmp_path, capsys, of_the_ca
     assert of_the_cat(capsys.readouterr().out)
     with av.open(tmp_path / "out.mp4") as container:
         first, *_, last = (frame.to_ndarray(format="gray") for frame in container.decode(video=0))
-    assert cv2.absdiff(first, last)[:30].max() > 80
+    assert cv2.absdiff(first, last)[-30:].max() > 80
 
 
 def test_the_picamera2_example_runs_on_a_stand_in(monkeypatch, capsys, of_the_cat):

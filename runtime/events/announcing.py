@@ -19,7 +19,7 @@ class Announcer:
     def __init__(self, setup: Setup) -> None:
         self._describer, self._alike = setup.describer, setup.watcher.spec.scenes.alike
         self._memory: deque[tuple[Look, Caption]] = deque(maxlen=_REMEMBERED)
-        self._said: object = None
+        self._said: tuple[str, object] | None = None
 
     def forget(self) -> None:
         """Announce the next event even if its caption is the last one's."""
@@ -33,7 +33,9 @@ class Announcer:
             caption = self._as_before(caption, average(event.looks), event.vacated)
         cast = cast_of(caption.objects)
         said = caption.text, set(cast) if event.objects is None else cast
-        if said == self._said:
+        # A better model may have found that what arrived was nothing.
+        nothing = self._said and not event.new_scene and cast == self._said[1]
+        if nothing or said == self._said:
             return None
         self._said = said
         return illustrated(caption, event.moments[-1])

@@ -9,18 +9,18 @@ import numpy as np
 from edgecap.runtime.caption import Blank, Caption
 from edgecap.runtime.events.blank import BLANK_TEXTS
 from edgecap.runtime.events.boxes import overlap
-from edgecap.runtime.events.looking import Looker, evidence_of
+from edgecap.runtime.events.looking import Glimpse, Looker, Sign, evidence_of
 from edgecap.runtime.events.scenes import Look
 from edgecap.runtime.events.turns import Turns
-from edgecap.runtime.events.watching import Moment
+from edgecap.runtime.events.watching import BEYOND_DOUBT, SMALL, SMALLEST, Moment
 from edgecap.runtime.media.pictures import still
 from edgecap.runtime.media.resizing import Frame
 from edgecap.runtime.media.views import WHOLE
 from edgecap.runtime.model.grounding import EMPTY
 from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.model.pipeline import Pipeline, Sight, embedding
-from edgecap.runtime.model.subjects import ANIMAL, SPECIES, family
-from edgecap.runtime.sampling import fit_length, spread
+from edgecap.runtime.model.subjects import ANIMAL, PERSON, SPECIES, family
+from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
 
 _ZOOM = 2.0  # a close-up's side over its subject's
@@ -61,16 +61,21 @@ class Describer:
             return replace(
                 caption, text=BLANK_TEXTS[event.blank], milliseconds=timer.milliseconds()
             )
-        told = sights = self.sights(event, timer)
-        objects = event.objects
+        sights, objects = self._see(event, timer)
+        told = sights
         if objects is not None and self.pipeline.spec.objects:
-            if event.watcher is not self.pipeline:
-                objects = _second_opinion(objects, sights)
             doubts = [sight.evidence for sight in sights if sight.evidence is not None]
             doubt = None if event.vacated else np.mean(doubts, axis=0)
             evidence = evidence_of(objects, list(self.pipeline.spec.objects), doubt)
-            told = [Sight(sight.features, evidence) for sight in sights]
+            told = [Sight(sight.features, evidence, objects) for sight in sights]
+            has_person = any(each.label == PERSON for each in objects)
+            if has_person and event.watcher is self.pipeline and event.moments[-1].close_up:
+                # From a person's close-up a tiny model guesses at a place: a court, a locker room.
+                told = [told[0], told[0], *told]
         sentence = self.pipeline.describe(told, timer, transcript, _wanted(event, objects))
+        if objects is not None:  # the sentence may have found a better name for one
+            named = {each.box: each.label for each in sentence.objects}
+            objects = tuple(replace(o, label=named.get(o.box, o.label)) for o in objects)
         return replace(
             caption,
             text=sentence.text,
@@ -82,20 +87,29 @@ class Describer:
 
     def sights(self, event: Event, timer: StageTimer) -> list[Sight]:
         """Return what this model sees in an event. A small subject's close-up counts for half."""
+        return self._see(event, timer)[0]
+
+    def _see(
+        self, event: Event, timer: StageTimer
+    ) -> tuple[list[Sight], tuple[Detection, ...] | None]:
         if not event.moments:
-            return self.pipeline.look((f.pixels for f in self._choose(event.pictures)), timer)
-        best = event.moments[-1]
+            return self.pipeline.look((f.pixels for f in self._choose(event.pictures)), timer), None
+        best, objects, most = event.moments[-1], event.objects, self.frames or 2
         if event.watcher is self.pipeline:
             sights = [look.sight for look in self._choose(event.looks)]
-            if event.objects is None or best.close_up is None:
-                return sights
-            features = fit_length(np.array([sight.features for sight in sights]), 1)[0]
-            return [replace(sights[-1], features=features), best.close_up][-(self.frames or 2) :]
+            if objects is None or best.close_up is None:
+                return sights, objects
+            features = np.mean([sight.features for sight in sights], axis=0)
+            return [replace(sights[-1], features=features), best.close_up][-most:], objects
         parts = [(moment, WHOLE) for moment in self._moments(event)]
-        if event.objects is not None and best.subject:
-            parts = [*parts, (best, best.view.around(best.subject, _ZOOM))][-(self.frames or 2) :]
+        if objects is not None and best.subject:
+            parts = [*parts, (best, best.view.around(best.subject, _ZOOM, SMALLEST))][-most:]
         looker = Looker(self.pipeline, best.regions)
-        return [looker.look(looker.pixels(m.view, box), box, timer).sight for m, box in parts]
+        glimpses = [looker.look(looker.pixels(m.view, box), box, timer) for m, box in parts]
+        if objects is not None and self.pipeline.spec.objects:
+            own = [g for g, (moment, _) in zip(glimpses, parts, strict=True) if moment is best]
+            objects = _second_opinion(event, own, looker.signs(own))
+        return [glimpse.sight for glimpse in glimpses], objects
 
     def _moments(self, event: Event) -> Sequence[Moment]:
         close = event.objects is not None and event.moments[-1].subject
@@ -122,15 +136,28 @@ def _wanted(event: Event, objects: Sequence[Detection] | None) -> str:
     return EMPTY if event.vacated else ""
 
 
-def _second_opinion(objects: Sequence[Detection], sights: Sequence[Sight]) -> tuple[Detection, ...]:
-    """Return the watcher's objects, each of the kind that a better model sees in its place."""
-    seen = sorted((found for sight in sights for found in sight.objects), key=lambda o: -o.score)
-
-    def renamed(found: Detection) -> Detection:
-        for other in seen:
-            akin = family(other.label) == family(found.label) and other.label != ANIMAL
-            if akin and overlap(other.box, found.box) > 0.3:
-                return replace(found, label=other.label, score=other.score)
-        return found
-
-    return tuple(sorted(map(renamed, objects), key=lambda each: -each.score))
+def _second_opinion(
+    event: Event, glimpses: Sequence[Glimpse], signs: Sequence[Sign]
+) -> tuple[Detection, ...]:
+    """Return the watcher's objects as a better model corrects them from the best picture."""
+    clear = sorted((o for each in glimpses for o in each.sight.objects), key=lambda o: -o.score)
+    objects = []
+    for found in event.objects or ():
+        there = [each for each in clear if overlap(each.box, found.box) > 0.3]
+        akin = [each for each in there if family(each.label) == family(found.label)]
+        hinted = any(
+            family(sign.found.label) == family(found.label) and overlap(sign.found.box, found.box)
+            for sign in signs
+        )
+        examined = found.box == event.moments[-1].subject or found.area > SMALL
+        if akin and akin[0].label != ANIMAL:
+            objects.append(replace(found, label=akin[0].label, score=akin[0].score))
+        elif hinted or not examined or found.score > BEYOND_DOUBT:
+            objects.append(found)
+        elif there:
+            objects.append(replace(found, label=there[0].label, score=there[0].score))
+    if event.new_scene:  # it may see what the watcher could not
+        for found in clear:
+            if not any(overlap(found.box, each.box) > 0.1 for each in objects):
+                objects.append(found)
+    return tuple(sorted(objects, key=lambda each: -each.score))

@@ -19,7 +19,8 @@ _BLACK = 24  # grey levels added first, or the noise in shadows would be a large
 _CHANGE = 0.06  # the least that counts
 _NOISE_GAIN = 4.0  # times a cell's usual step, which a change must also exceed
 _RELIT = 0.2  # a lamp's or a shadow's
-_SHAKE = 0.35  # cells that an edge may move
+_NIGHT = 48  # grey levels
+_SHAKE = 0.15  # cells that an edge may move
 _FEWEST = 4  # cells that make a blob
 _LARGE = 100  # cells; so many are looked at even where nothing was ever found
 
@@ -101,7 +102,7 @@ class Background:
         self.pattern = self.usual = Pattern(levels, hidden)
         self._changed, self._weights = self.pattern.changes(self.usual)
         self._restless = np.zeros_like(self._weights)
-        self._step = np.zeros_like(levels)
+        self._step, self._learnt = np.zeros_like(levels), 3
 
     def differs(self, levels: Floats) -> bool:
         """Return whether a picture is news after the last that was compared. It changes nothing."""
@@ -164,7 +165,8 @@ class Background:
         rate[self._foreground] = np.where(rested, 1, _rate(step, _BEHIND_MOTION))
         self._mean += free * rate * (self.levels - self._mean)
         noise = np.minimum(self._step, self._limit) - self._noise
-        self._noise += free * np.float32(_rate(step, _NOISE)) * noise
+        self._learnt += 1  # the first looks count for more, or a gale would be news for seconds
+        self._noise += free * np.float32(max(_rate(step, _NOISE), 1 / self._learnt)) * noise
         free_blocks = pooled(free, 2 * _BLOCK) > 0.9
         self._restless += free_blocks * _rate(step, _RESTLESS) * (self._changed - self._restless)
         self._dull *= np.float32(1 - _rate(passed, _DULL))
@@ -187,6 +189,11 @@ class Background:
         margin = max(patch(self.levels, box).shape) // 2 + 1
         change = self.levels - self._mean
         return abs(_median(patch(change, box, margin)) - _median(change[::4, ::4])) > _RELIT
+
+    def is_lit_up(self, box: Box) -> bool:
+        """Return whether a box was too dark to show its own edges well, and is now far brighter."""
+        now, usual = (float(patch(each, box).mean()) for each in (self.levels, self._mean))
+        return usual < math.log(_BLACK + _NIGHT) and now - usual > 2 * _RELIT
 
     def is_plainer(self, box: Box) -> bool:
         """Return whether a box has fewer edges than the background has there."""

@@ -108,7 +108,8 @@ def _merged(events: Iterable[Event], describer: Describer, alike: float) -> Iter
 def _one_event(first: _Held, second: _Held, new_scene: bool, alike: float) -> bool:
     a, b = first.caption, second.caption
     if not new_scene:
-        return a.text == b.text and cast_of(a.objects).keys() == cast_of(b.objects).keys()
+        before, after = cast_of(a.objects), cast_of(b.objects)
+        return before == after or (a.text == b.text and before.keys() == after.keys())
     # Scenes are also alike on the whole when, say, a moving camera comes back.
     same = a.text == b.text or (a.labels == b.labels and distance(first.look, second.look) < alike)
     return same and a.zones == b.zones

@@ -18,6 +18,7 @@ from edgecap.runtime.events.boxes import (
     patch,
     union,
 )
+from edgecap.runtime.events.ground import FILLED, SNUG, Ground
 from edgecap.runtime.events.looking import Glimpse, Sign
 from edgecap.runtime.events.motion import Background, Blob
 from edgecap.runtime.events.regions import Regions
@@ -28,8 +29,8 @@ from edgecap.runtime.model.subjects import ANIMAL, PERSON, SPECIES, family
 
 # Each sighting adds the log of its odds over those of an even vote, and a miss takes some away.
 _EVEN, _MOST, _MISS, _ENOUGH = 0.3, 2.4, 0.45, 3.0
-_CLEAR = 0.55  # the score that one sighting at least must reach
-_SPECIES = 0.7  # likewise, to call an animal by its kind
+_FAINT = 0.5  # a score
+_CLEAR = 0.7  # which one sighting at least must reach, as must an animal's kind to be told
 # A fixed camera seldom sees these, while trunks, roofs and shadows often resemble them.
 _RARE = frozenset({"train", "boat", "airplane", "elephant", "zebra", "giraffe"})
 
@@ -39,8 +40,6 @@ _GONE_UNSEEN = 10.0  # something is there, but no longer looks like it
 _UNPROVEN = 3.0  # since it was first seen, if the vote is still open
 
 _UNCHANGED = 0.55  # likeness to its last sighting
-_FILLED = 0.12  # of a box; the least foreground that stands out
-_SNUG = 0.3  # the overlap of a box with a blob that is the same thing
 _LEEWAY = 0.15  # of its own size, by which something must clear a zone to have left it
 
 
@@ -79,65 +78,18 @@ class Track:
         own = sorted((k for k in self.votes if family(k) == kind), key=lambda k: -self.votes[k])
         if kind != ANIMAL or ANIMAL not in self.best:
             return own[0]
-        clear = (k for k in own if k in SPECIES and self.best[k] >= _SPECIES)
+        clear = (k for k in own if k in SPECIES and self.best[k] >= _CLEAR)
         return next((label for label in clear if self.votes[label] > 0.4 * totals[kind]), ANIMAL)
 
     @property
     def at_home(self) -> bool:
         """Whether it is where the background has it, and so shows only by going."""
-        return self.home is not None and overlap(self.box, self.home) > _SNUG
+        return self.home is not None and overlap(self.box, self.home) > SNUG
 
     @property
     def detection(self) -> Detection:
         label = self.label
         return Detection(label, self.best[label], common(self.box, WHOLE), self.zones, self.number)
-
-
-@dataclass(frozen=True)
-class Ground:
-    """What one look's pixels say about a box."""
-
-    background: Background
-    blobs: Sequence[Blob]
-
-    def blob_at(self, box: Box) -> tuple[Blob | None, float]:
-        """Return the blob that best fits a box, and their overlap."""
-        blob = max(self.blobs, key=lambda each: overlap(each.box, box), default=None)
-        return blob, overlap(blob.box, box) if blob else 0
-
-    def stands_out(self, box: Box) -> bool:
-        """Return whether something has come between the background and the camera.
-
-        A lamp or a shower marks a whole area and leaves its edges, so the less a blob resembles
-        the box, the more of the background must be gone from it.
-        """
-        if self.background.filled(box) < _FILLED:
-            return False
-        _, fit = self.blob_at(box)
-        bare = 0.45 if fit < 0.2 else 0.75 if fit < _SNUG else 0.95 if area(box) < 0.02 else 0.85
-        return self.background.bare(box) < bare
-
-    def stacks(self, a: Box, b: Box) -> bool:
-        """Return whether one box is above another in one blob, like the halves of someone near."""
-        across = min(a[2], b[2]) - max(a[0], b[0])
-        if across < 0.4 * min(a[2] - a[0], b[2] - b[0]):
-            return False
-        both = union(a, b)
-        return any(inside(a, k.box) > 0.5 and overlap(k.box, both) > 0.4 for k in self.blobs)
-
-    def holds(self, box: Box) -> bool:
-        """Return whether something unrecognised is there, rather than the mark of its going."""
-        snug = self.blob_at(box)[1] > _SNUG
-        return snug and self.stands_out(box) and not self.background.is_plainer(box)
-
-    def unchanged(self, track: Track) -> bool:
-        background = self.background
-        same = likeness(patch(background.levels, track.anchor, 1), track.looks)
-        if not track.at_home:
-            return same > max(_UNCHANGED, background.bare(track.anchor))
-        if background.filled(track.anchor) < _FILLED / 2:
-            return True
-        return same > (0.9 if self.blob_at(track.anchor)[1] > _SNUG else _UNCHANGED)
 
 
 class Tracker:
@@ -252,14 +204,18 @@ class Tracker:
     def _sighted(self, track: Track, sign: Sign, ground: Ground) -> None:
         found, background, box = sign.found, ground.background, sign.found.box
         blob, fit = ground.blob_at(box)
-        doubtful = sign.chance < _SPECIES or not sign.whole
+        doubtful = sign.chance < _CLEAR or not sign.whole
         if blob and doubtful and fit > 0.2 and inside(box, blob.box) > 0.6 and not track.at_home:
             box = blob.box  # the backbone has seen only a part of it
         if not track.sure or background.rest(union(track.box, box)) == 0:
             track.box = box  # at rest it keeps its box, which would jitter
-        track.anchor, track.looks = track.box, patch(background.levels, track.box, 1).copy()
-        track.seen = track.sighted = background.time
-        track.missing, track.score = None, sign.chance
+        track.sighted, track.missing, track.score = background.time, None, sign.chance
+        # A faint sign leads it on, but it may be of the thing that a hand has put down.
+        if sign.chance > _FAINT or not track.sure:
+            track.anchor, track.looks = track.box, patch(background.levels, track.box, 1).copy()
+            track.seen = background.time
+        elif _unchanged(track, ground):
+            track.seen = background.time
         track.votes[found.label] += found.score**2 / (3 if found.label in _RARE else 1)
         for label, score in (found.label, found.score), (family(found.label), sign.chance):
             if label in self._cutoffs:
@@ -267,17 +223,9 @@ class Tracker:
         if sign.glimpse.box != WHOLE and sign.chance >= track.glimpsed:
             track.glimpse, track.glimpsed = sign.glimpse, sign.chance
         if not track.sure:
-            vote = min(_log_odds(sign.chance) - _log_odds(_EVEN), _MOST)
-            # Hedges in the wind and shrubs in a beam pass for animals far more than for people.
-            if found.label == PERSON:
-                vote *= 0.6 if fit < 0.2 else 1
-            elif background.is_relit(box) and background.bare(found.box) > 0.4:
-                vote = -_MISS
-            elif fit < 0.2 or found.label in _RARE:
-                vote *= 0.3
-            track.belief += vote if ground.stands_out(found.box) else -_MISS
+            track.belief += _vote(sign, ground)
             track.hits += 1
-            clear = max(track.best.values()) >= (_CLEAR if track.label != ANIMAL else _SPECIES)
+            clear = max(track.best.values()) >= _CLEAR
             track.sure = clear and track.hits > 1 and track.belief >= _ENOUGH
 
     def _unsighted(self, track: Track, blobs: list[Blob], ground: Ground) -> None:
@@ -285,7 +233,7 @@ class Tracker:
         akin = (t for t in self.sure if t.sighted == time and t.label == track.label)
         if not track.at_home and any(ground.stacks(track.box, each.box) for each in akin):
             track.missing = time if track.missing is None else track.missing
-        elif ground.unchanged(track):
+        elif _unchanged(track, ground):
             track.missing = None
             if track.sure:
                 track.seen, now = time, patch(background.levels, track.anchor, 1)
@@ -338,8 +286,33 @@ class Tracker:
 def occupied(tracks: Sequence[Track], blobs: Sequence[Blob]) -> list[Box]:
     """Return where objects stand, with the parts of them that their boxes leave out."""
     boxes = [track.box for track in tracks if not track.at_home]
-    own = (blob.box for blob in blobs if any(overlap(blob.box, box) > _SNUG for box in boxes))
+    own = (blob.box for blob in blobs if any(overlap(blob.box, box) > SNUG for box in boxes))
     return [*own, *(track.box for track in tracks)]
+
+
+def _unchanged(track: Track, ground: Ground) -> bool:
+    background = ground.background
+    same = likeness(patch(background.levels, track.anchor, 1), track.looks)
+    if not track.at_home:
+        return same > max(_UNCHANGED, background.bare(track.anchor))
+    if background.filled(track.anchor) < FILLED / 2:
+        return True
+    return same > (0.9 if ground.blob_at(track.anchor)[1] > SNUG else _UNCHANGED)
+
+
+def _vote(sign: Sign, ground: Ground) -> float:
+    """Return how much a sighting speaks for an arrival."""
+    box, label, background = sign.found.box, sign.found.label, ground.background
+    if not ground.stands_out(box):
+        return -_MISS
+    # Hedges in the wind and shrubs in a beam pass for animals far more often than for people.
+    relit = label != PERSON and background.is_relit(box)
+    if background.bare(box) > (0.25 if background.is_lit_up(box) else 0.4 if relit else 1):
+        return -_MISS
+    vote = min(_log_odds(sign.chance) - _log_odds(_EVEN), _MOST)
+    if label not in _RARE and ground.blob_at(box)[1] > 0.2:
+        return vote
+    return vote * (0.6 if label == PERSON and sign.chance > _CLEAR else 0.3)
 
 
 def _are_one(older: Track, newer: Track) -> bool:
@@ -358,14 +331,14 @@ def _fit(track: Track, sign: Sign, ground: Ground) -> float:
     alike = 0.25 < area(box) / (area(track.box) or 1) < 4
     if not (shared or (alike and way < 0.4)):
         return 0
-    if not track.at_home and sign.chance < _SPECIES and not ground.stands_out(box):
+    if not track.at_home and sign.chance < _CLEAR and not ground.stands_out(box):
         return 0  # a faint sign in the background would keep it here for ever
     if len(kinds) > 1:  # one object may be taken for another kind, but a cyclist is two
         return shared / 2 * (shared > (0.3 if kinds == {PERSON, ANIMAL} else 0.6))
     if shared > 0.2 or max(inside(box, track.box), inside(track.box, box)) > 0.6:
         return 0.5 + shared
     # It may have gone far between two looks, but then it is no longer where it was.
-    return 0.4 - way if alike and ground.stands_out(box) and not ground.unchanged(track) else 0
+    return 0.4 - way if alike and ground.stands_out(box) and not _unchanged(track, ground) else 0
 
 
 def _could_be(track: Track, blob: Blob, ground: Ground) -> bool:
@@ -376,7 +349,7 @@ def _could_be(track: Track, blob: Blob, ground: Ground) -> bool:
     alike = 0.3 < area(blob.box) / (area(box) or 1) < 3
     if not (near and alike and blob.rest == 0 and track.missing is None):
         return False
-    return background.filled(blob.box) > 2 * _FILLED and ground.stands_out(blob.box)
+    return background.filled(blob.box) > 2 * FILLED and ground.stands_out(blob.box)
 
 
 def _place(track: Track, regions: Regions) -> None:

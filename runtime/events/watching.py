@@ -10,12 +10,13 @@ from edgecap.runtime.arrays import Floats
 from edgecap.runtime.caption import Blank
 from edgecap.runtime.events.blank import Thumbnail
 from edgecap.runtime.events.boxes import area, inside, overlap, pooled, union
+from edgecap.runtime.events.ground import Ground
 from edgecap.runtime.events.looking import Glimpse, Looker
 from edgecap.runtime.events.motion import TILE, Background, Blob, Pattern, levels_of
 from edgecap.runtime.events.regions import Regions, corners
 from edgecap.runtime.events.scenes import Look
 from edgecap.runtime.events.screens import Screens
-from edgecap.runtime.events.tracks import Ground, Tracker, occupied
+from edgecap.runtime.events.tracks import Tracker, occupied
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.media.views import WHOLE, Box, View
 from edgecap.runtime.model.objects import Detection
@@ -31,7 +32,7 @@ _CROPS = 2  # at each look, and one more while a vote is open
 # A view that is never still gets this many a second, after a burst; a vote may borrow more.
 _CROP_RATE, _CROP_CREDIT, _CROP_LOAN = 4.0, 24.0, 6.0
 _ZOOMS = 2.0, 1.5, 2.8  # a crop's side over its subject's, in turn, so that votes are not all alike
-_SMALLEST = 0.02  # of the picture's longer side; a blob is taken for a subject at least so large
+SMALLEST = 0.02  # of the picture's longer side; a blob is taken for a subject at least so large
 _TRIED = 1.0  # seconds at rest, after which a blob has had its crops
 _WHOLE_EVERY = 1.0  # seconds between runs on the whole view, while crops are enough
 _REFRESH = 10.0  # seconds after which even an unchanged picture is learnt from
@@ -45,7 +46,7 @@ _BLACK = 12  # grey levels; a picture darker than this is blank whatever can be 
 SMALL = 0.15  # of the picture; a smaller subject is better seen in a crop
 _PLAIN, _FILLING = 0.03, 0.25  # likewise: it may show in the whole view; it needs no margin
 _DOUBTED = 0.3  # a crop's score, below which the whole view was mistaken
-_BEYOND_DOUBT = 0.9
+BEYOND_DOUBT = 0.9
 _CHECKS = 3  # crops for a new scene's doubtful objects
 
 
@@ -237,7 +238,7 @@ class Watcher:
 
         def crop_of(box: Box, turn: int) -> Box:
             zoom = _ZOOMS[turn % len(_ZOOMS)] if area(box) < _FILLING else 1.2
-            return view.around(box, zoom, _SMALLEST)
+            return view.around(box, zoom, SMALLEST)
 
         crops: list[Box] = []
         for box in [*doubtful[:2], *new[:1], *stirring[:1], *new[1:], *stirring[1:]]:
@@ -259,7 +260,7 @@ class Watcher:
         self, view: View, whole: list[Glimpse], background: Background, timer: StageTimer
     ) -> None:
         looker, signs = self.looker, self.looker.signs(whole)
-        plain = [sign.found.box for sign in signs if sign.chance > _BEYOND_DOUBT]
+        plain = [sign.found.box for sign in signs if sign.chance > BEYOND_DOUBT]
         crops = self._crops(view, background, plain)
         glimpses = (looker.look(looker.pixels(view, crop), crop, timer) for crop in crops)
         ground = Ground(background, self._blobs)
@@ -310,14 +311,14 @@ class Watcher:
         hinted = [
             each for each in hints if not any(overlap(each.box, o.box) > 0.1 for o in objects)
         ]
-        doubtful = [o for o in (*objects, *hinted) if o.area < SMALL and o.score < _BEYOND_DOUBT]
+        doubtful = [o for o in (*objects, *hinted) if o.area < SMALL and o.score < BEYOND_DOUBT]
         for found in doubtful[:_CHECKS]:
-            crop = view.around(found.box, _ZOOMS[0], _SMALLEST)
+            crop = view.around(found.box, _ZOOMS[0], SMALLEST)
             signs = looker.signs([looker.look(looker.pixels(view, crop), crop, timer)])
             sign = next((each for each in signs if _alike(found, each.found)), None)
             if found in objects and not (sign and sign.chance > _DOUBTED):
                 objects.remove(found)
-            elif found not in objects and sign and sign.chance > _BEYOND_DOUBT:
+            elif found not in objects and sign and sign.chance > BEYOND_DOUBT:
                 objects.append(sign.found)
         return objects
 

@@ -1,6 +1,7 @@
 """The SQLite file: opening it, transactions, and what to do when the disk is full."""
 
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ FILE = "edgecap.sqlite"
 _APPLICATION = int.from_bytes(b"ecap", "big")
 _PAGE = 4096  # bytes
 _PATIENCE = 20  # seconds to wait for another process's transaction
+_LEAST_RESERVE = 400_000  # bytes, on a disk that is nearly full already
 _NO_CAP = 2**30  # pages
 _SETTINGS = """
     PRAGMA foreign_keys = ON;
@@ -36,22 +38,23 @@ class Database:
 
     def __init__(self, folder: Path | None, create: bool = True) -> None:
         self.folder = folder
-        self._lock = threading.RLock()
+        self._lock, self._spent = threading.RLock(), False
         if folder and not create and not os.path.lexists(folder / FILE):
             raise EdgecapError(f"{folder}: no history here; make one with edgecap index or serve")
-        with self._explained():
-            if folder and create:
-                _make_private(folder)
-            self._writer = self._connect()
-            try:
-                self._prepare()
-            except BaseException:
-                self._writer.close()
-                raise
+        if folder and create:
+            _make_private(folder)
+        try:
+            self._open()
+        except NoRoomError:  # even reading needs a little, for the journal's index
+            self._reserve.unlink(missing_ok=True)
+            self._open()
 
     def close(self) -> None:
         with self._lock:
             self._writer.close()
+        if self._spent:  # the journal has just gone, and the next start will need its room
+            with suppress(OSError), open(self._reserve, "ab", opener=_private) as file:
+                os.posix_fallocate(file.fileno(), 0, _LEAST_RESERVE // 4)
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -90,25 +93,27 @@ class Database:
         """
         if self.folder is None:
             return True
-        self.pragma(f"wal_autocheckpoint = {size // 2 // _PAGE}")
-        self.pragma(f"journal_size_limit = {size}")
         try:
-            disk = os.statvfs(self.folder)
-            room = disk.f_bavail * disk.f_frsize
+            room = shutil.disk_usage(self.folder).free
             with open(self._reserve, "ab", opener=_private) as file:
                 if room + file.tell() < 2 * size:
-                    return False
+                    size = min(size, file.tell() or _LEAST_RESERVE)
+                    if not file.tell() and room < 4 * size:
+                        return False
                 if file.tell() != size:
                     file.truncate(0)
                     os.posix_fallocate(file.fileno(), 0, size)
         except OSError:
             return False
+        self.pragma(f"wal_autocheckpoint = {size // 2 // _PAGE}")
+        self.pragma(f"journal_size_limit = {size}")
         self.cap(None)
         return True
 
     def release(self) -> None:
         """Spend the reserve on emptying the journal, whose blocks can then be written again."""
         if self.folder:
+            self._spent = True
             with suppress(OSError):
                 self._reserve.unlink()
             with suppress(NoRoomError):
@@ -122,6 +127,15 @@ class Database:
     @property
     def _reserve(self) -> Path:
         return Path(self.folder or "", f"{FILE}-reserve")
+
+    def _open(self) -> None:
+        with self._explained():
+            self._writer = self._connect()
+            try:
+                self._prepare()
+            except BaseException:
+                self._writer.close()
+                raise
 
     def _connect(self) -> sqlite3.Connection:
         target = (

@@ -23,7 +23,9 @@ from edgecap.store import open_text_tower, text_tower_folder
 MAX_RESULTS = 1000
 MAX_CHARACTERS = 300
 
-WORDS_WEIGHT = 0.25  # the likeness that having all of a query's words is worth
+# What a query's words are worth, in likeness: in proportion, and more for having all of them. The
+# space of embeddings is centred, so "a person" or "a car" means little in it.
+SOME_WORDS, ALL_WORDS = 0.25, 0.75
 LEAST_LIKENESS = 0.25  # for an event that has none of them
 
 _MAX_WORDS = 16
@@ -93,7 +95,7 @@ def search(
         score = share
         if phrase is not None:
             alike = vectors.likeness(vectors.unpack(packed), phrase, tower) if packed else 0.0
-            score = alike + WORDS_WEIGHT * share
+            score = alike + float(_worth(np.array(share)))
         if share or score >= LEAST_LIKENESS:
             ranks[event] = round(score, 4), time, event
     best = sorted(ranks, key=ranks.__getitem__, reverse=True)[offset : offset + limit]
@@ -145,9 +147,14 @@ def _shortlist(
         by_words = _best(by_words, np.c_[ids, shares, shares][shares > 0], count)
         if phrase is not None:
             rows = np.frombuffer(joined, np.uint8).reshape(len(ids), -1)
-            ranks = vectors.rough_likeness(rows, phrase) + WORDS_WEIGHT * shares
+            ranks = vectors.rough_likeness(rows, phrase) + _worth(shares)
             by_both = _best(by_both, np.c_[ids, shares, ranks], count + _SHORTLIST)
     return {int(event): share for event, share, _ in np.r_[by_words, by_both].tolist()}
+
+
+def _worth(shares: Array) -> Array:
+    worth: Array = SOME_WORDS * shares + ALL_WORDS * (shares > 0.999)
+    return worth
 
 
 def _best(kept: Array, more: Array, count: int) -> Array:

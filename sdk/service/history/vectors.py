@@ -10,8 +10,9 @@ SKETCH_BYTES = WIDTH // 8
 NO_SKETCH = b"\x55" * SKETCH_BYTES
 
 # The cosine that counts as a likeness of 1, at which a phrase rule fires. `benchmarks/finding.py`
-# chooses them, so that a likeness means the same whichever model saw the picture.
-UNITS = {"siglip": 0.25, "tiny": 0.25}
+# chooses them, so that a likeness means the same whichever model saw the picture. A tiny
+# model's vectors hold less detail, which makes all of their cosines larger.
+UNITS = {"siglip": 0.2, "tiny": 0.28}
 
 _SIGNS = np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0) * np.float32(2) - 1  # (8, 256)
 

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def film(path: Path, height: int, arrival: float, length: float) -> Path:
     settings = f"keyint={FPS * KEY_SECONDS}:scenecut=0:bframes=0"
     with av.open(path, "w") as file:
         stream = file.add_stream("libx264", FPS, {"preset": "veryfast", "x264-params": settings})
-        stream.width, stream.height = width, height
+        stream.codec_context.width, stream.codec_context.height = width, height
         for number in range(round(length * FPS)):
             picture = view.copy()
             if (steps := number - round(arrival * FPS)) >= 0:
@@ -80,9 +80,9 @@ def webhook() -> Iterator[tuple[str, list[dict]]]:
         server.shutdown()
 
 
-def configure(folder: Path, model: str, source: object, count: int, url: str) -> Path:
+def configure(folder: Path, model: str, sources: list[str], url: str) -> Path:
     lines = [f'model = "{model}"', 'history = "history"', "threads = 1", "port = 0"]
-    lines += [f'cameras.camera{number}.source = "{source}"' for number in range(count)]
+    lines += [f'cameras.camera{number}.source = "{source}"' for number, source in enumerate(sources)]
     lines += ["[[alerts]]", 'name = "visitor"', 'object = "person"', "cooldown = 0"]
     (path := folder / "edgecap.toml").write_text("\n".join([*lines, f'webhook = "{url}"']))
     return path
@@ -108,22 +108,24 @@ def serving(config: Path, **environment: str) -> Iterator[tuple[psutil.Process, 
 
 @main.command()
 @click.option("--model", default="mobilenet", show_default=True)
-@click.option("--count", default=8, show_default=True, help="Cameras, all on one stream.")
+@click.option("--count", default=8, show_default=True, help="Cameras.")
 @click.option("--minutes", default=20.0, show_default=True)
 @click.option("--meaning/--words", default=False, help="Whether searches use the text tower.")
 def cameras(model: str, count: int, minutes: float, meaning: bool) -> None:
-    """Watch 720p cameras, at which someone arrives every 20 s, all at once.
+    """Watch 720p cameras, at each of which someone arrives every 20 s.
 
     Every 10 s it also searches, and fetches each camera's picture.
     """
-    arrival, length, memory = 14.6, 20, []  # the arrival is between two key frames
-    with tempfile.TemporaryDirectory() as name, webhook() as (url, alerts):
-        folder = Path(name)
-        hidden = {} if meaning else {"XDG_CACHE_HOME": name}
-        with (
-            RtspCamera(film(folder / "visit.mp4", 720, arrival, length), folder) as camera,
-            serving(configure(folder, model, camera.url, count, url), **hidden) as (server, client),
-        ):
+    arrival, length, memory, streams = 16.6, 20, [], []  # the arrival is between two key frames
+    with tempfile.TemporaryDirectory() as name, webhook() as (url, alerts), ExitStack() as stack:
+        folder, hidden = Path(name), {} if meaning else {"XDG_CACHE_HOME": name}
+        video, first = film(folder / "visit.mp4", 720, arrival, length), time.monotonic()
+        for number in range(count):  # out of step, evenly
+            time.sleep(max(first + number * length / count - time.monotonic(), 0))
+            (own := folder / str(number)).mkdir()
+            streams.append(stack.enter_context(RtspCamera(video, own)))
+        config = configure(folder, model, [stream.url for stream in streams], url)
+        with serving(config, **hidden) as (server, client):
             began, cpu = time.monotonic(), sum(server.cpu_times()[:2])
             while time.monotonic() - began < minutes * 60:
                 if len(memory) % 20 == 19:
@@ -138,15 +140,20 @@ def cameras(model: str, count: int, minutes: float, meaning: bool) -> None:
             written = server.io_counters().write_bytes
             size = client.get("/status").json()["history"]["used_mb"] * 1e6
     key = arrival // KEY_SECONDS * KEY_SECONDS
-    arrivals = [clock + arrival - key for position, clock in camera.sent if position == key]
-    visits = [moment for moment in arrivals if began + 5 < moment < ended - 10]
-    delays = [a["arrival"] - v for v in visits for a in alerts if 0 < a["arrival"] - v < length]
+    visits = [
+        (f"camera{number}", clock + arrival - key)
+        for number, stream in enumerate(streams)
+        for position, clock in stream.sent
+        if position == key and began + 10 < clock < ended - 10
+    ]
+    gaps = (a["arrival"] - t for camera, t in visits for a in alerts if a["camera"] == camera)
+    delays = [gap for gap in gaps if 0 < gap < length]
     quarters = ", ".join(f"{part.max():.0f}" for part in np.array_split(memory, 4))
     late = np.percentile(delays, [50, 95, 100])
     rows = [
         ("Peak memory in each quarter", f"{quarters} MB"),
         ("Share of one core", f"{share:.0%}"),
-        ("Visits, and their alerts", f"{len(visits) * count}, {len(delays)}"),
+        ("Visits, and their alerts", f"{len(visits)}, {len(delays)}"),
         ("Arrival to webhook: median, p95, worst", ", ".join(f"{s:.2f}" for s in late) + " s"),
         (
             "Kept, and written, for each event",
@@ -164,7 +171,7 @@ def kills(times: int) -> None:
     with tempfile.TemporaryDirectory() as name, webhook() as (url, alerts):
         folder = Path(name)
         with RtspCamera(film(folder / "visit.mp4", 180, 2, 4), folder) as camera:
-            config = configure(folder, "shufflenet", camera.url, 4, url)
+            config = configure(folder, "shufflenet", [camera.url] * 4, url)
             for _ in range(times):
                 with serving(config) as (_, client):
                     # They share a stream, so when one has an event the others' are being stored.

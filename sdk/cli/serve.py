@@ -49,6 +49,7 @@ def command(path: Path | None, sources: tuple[str, ...], **options: Any) -> None
     from edgecap.service.config import Config, read_config
     from edgecap.service.hub import Hub
     from edgecap.service.server import create_server
+    from edgecap.service.thrift import economise
 
     context = click.get_current_context()
     if context.args:
@@ -67,7 +68,7 @@ def command(path: Path | None, sources: tuple[str, ...], **options: Any) -> None
         raise EdgecapError("an HTTP header cannot carry this token; use printable ASCII")
     # uvicorn stops on SIGTERM and then raises it again; this lets the cameras close after that.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _listen(host, port) as listener, Hub(Captioner(**options), config) as hub:
+    with _listen(host, port) as listener, Hub(economise(Captioner(**options)), config) as hub:
         server = create_server(create_app(hub, token=token))
         address = f"[{host}]" if ":" in host else host
         click.echo(f"Serving on http://{address}:{listener.getsockname()[1]}", err=True)

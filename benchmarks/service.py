@@ -20,11 +20,12 @@ import click
 import httpx
 import numpy as np
 import psutil
-from common import EDGECAP, print_table
+from common import EDGECAP, print_table, work_option
 from PIL import Image
 from rtsp import RtspCamera
 from skimage import data
 
+from edgecap.runtime.files import staged
 from edgecap.service.history import events
 from edgecap.service.history.database import Database
 
@@ -38,12 +39,14 @@ def main() -> None:
 
 def film(path: Path, height: int, arrival: float, length: float) -> Path:
     """Write a still view with a sensor's noise, which a person crosses from `arrival` on."""
+    if path.exists():
+        return path
     width, side = height * 16 // 9, height * 2 // 3
     view = np.array(Image.fromarray(data.coffee()).resize((width, height)))
     person = np.array(Image.fromarray(data.astronaut()).resize((side, side)))
     noises = np.random.default_rng(0).integers(-3, 4, (7, height, width, 1), np.int16)
     settings = f"keyint={FPS * KEY_SECONDS}:scenecut=0:bframes=0"
-    with av.open(path, "w") as file:
+    with staged(path) as draft, av.open(draft, "w") as file:
         stream = file.add_stream("libx264", FPS, {"preset": "veryfast", "x264-params": settings})
         stream.codec_context.width, stream.codec_context.height = width, height
         for number in range(round(length * FPS)):
@@ -82,7 +85,9 @@ def webhook() -> Iterator[tuple[str, list[dict]]]:
 
 def configure(folder: Path, model: str, sources: list[str], url: str) -> Path:
     lines = [f'model = "{model}"', 'history = "history"', "threads = 1", "port = 0"]
-    lines += [f'cameras.camera{number}.source = "{source}"' for number, source in enumerate(sources)]
+    lines += [
+        f'cameras.camera{number}.source = "{source}"' for number, source in enumerate(sources)
+    ]
     lines += ["[[alerts]]", 'name = "visitor"', 'object = "person"', "cooldown = 0"]
     (path := folder / "edgecap.toml").write_text("\n".join([*lines, f'webhook = "{url}"']))
     return path
@@ -111,15 +116,16 @@ def serving(config: Path, **environment: str) -> Iterator[tuple[psutil.Process, 
 @click.option("--count", default=8, show_default=True, help="Cameras.")
 @click.option("--minutes", default=20.0, show_default=True)
 @click.option("--meaning/--words", default=False, help="Whether searches use the text tower.")
-def cameras(model: str, count: int, minutes: float, meaning: bool) -> None:
-    """Watch 720p cameras, at each of which someone arrives every 20 s.
+@work_option
+def cameras(model: str, count: int, minutes: float, meaning: bool, work: Path) -> None:
+    """Watch 720p cameras, at each of which someone arrives once a minute.
 
     Every 10 s it also searches, and fetches each camera's picture.
     """
-    arrival, length, memory, streams = 16.6, 20, [], []  # the arrival is between two key frames
+    arrival, length, memory, streams = 54.6, 60, [], []  # the arrival is between two key frames
     with tempfile.TemporaryDirectory() as name, webhook() as (url, alerts), ExitStack() as stack:
         folder, hidden = Path(name), {} if meaning else {"XDG_CACHE_HOME": name}
-        video, first = film(folder / "visit.mp4", 720, arrival, length), time.monotonic()
+        video, first = film(work / "visit-720.mp4", 720, arrival, length), time.monotonic()
         for number in range(count):  # out of step, evenly
             time.sleep(max(first + number * length / count - time.monotonic(), 0))
             (own := folder / str(number)).mkdir()
@@ -147,7 +153,7 @@ def cameras(model: str, count: int, minutes: float, meaning: bool) -> None:
         if position == key and began + 10 < clock < ended - 10
     ]
     gaps = (a["arrival"] - t for camera, t in visits for a in alerts if a["camera"] == camera)
-    delays = [gap for gap in gaps if 0 < gap < length]
+    delays = [gap for gap in gaps if 0 < gap < length / 2]
     quarters = ", ".join(f"{part.max():.0f}" for part in np.array_split(memory, 4))
     late = np.percentile(delays, [50, 95, 100])
     rows = [

@@ -1,7 +1,8 @@
-"""Train a teacher, plain and distilled students and the ablations, and print their tables.
+"""Train plain and distilled students beside their teacher, and print the paper's tables.
 
-Run it in the folder that holds train.jsonl and val.jsonl. With features cached it takes about
-20 minutes on one core. Stopped at any point, the same command carries on.
+Run it in the folder where `make models` worked: it takes `siglip`'s teacher and features from there.
+With --ablations, run it in the folder that holds train.jsonl and val.jsonl. Either takes about 20
+minutes on one core once the features are cached. Stopped at any point, the same command carries on.
 """
 
 import json
@@ -30,47 +31,61 @@ COLUMNS = {
     "findable": "Findable",
 }
 INNER_LOSSES = ("text_states", "text_attention", "video_states", "video_attention")
+RECIPE = str(Path(__file__).parents[1] / "recipes" / "siglip.toml")
+SMALL_STUDENT = (  # under a quarter of the teacher's parameters, as in the paper
+    "student.net.width=128",
+    "student.pruning_rate=0.85",
+    "student.schedule.steps_per_epoch=1500",
+    "student.schedule.learning_rate=2.5e-3",
+)
 
 Scores = dict[str, float]
 
 
 @click.command(help=__doc__)
 @click.option("--out", type=Path, default=Path("runs/comparison"), show_default=True)
-@click.option("--set", "overrides", multiple=True, help="Change a setting of the preset.")
-def main(out: Path, overrides: Sequence[str]) -> None:
+@click.option("--set", "overrides", multiple=True, help="Change a setting of the config.")
+@click.option("--ablations", is_flag=True, help="Vary the guiding layer and the pruning rate.")
+def main(out: Path, overrides: Sequence[str], ablations: bool) -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
+    (vary if ablations else compare)(out, overrides)
 
+
+def compare(out: Path, overrides: Sequence[str]) -> None:
+    rows = {"Teacher": [measure(RECIPE, "teacher", overrides)]}
+    shared = [*SMALL_STUDENT, f"distill.teacher={read_config(RECIPE).best('teacher')}", *overrides]
+    for seed in SEEDS:
+        settings = [*shared, f"out={out / f'siglip-{seed}'}", f"seed={seed}"]
+        rows.setdefault("Plain student", []).append(measure(RECIPE, "student", settings))
+        rows.setdefault("Distilled student", []).append(measure(RECIPE, "distill", settings))
+    show("Model", rows)
+
+
+def vary(out: Path, overrides: Sequence[str]) -> None:
     def run(name: str, mode: Mode, *settings: str) -> Scores:
         teacher = out / "teacher" / "teacher" / "best"
         shared = [f"out={out / name}", f"distill.teacher={teacher}", *overrides]
-        return measure(mode, [*shared, *settings])
+        return measure("comparison", mode, [*shared, *settings])
 
-    teacher = [run("teacher", "teacher")]
-    plain, distilled = [], []
-    for seed in SEEDS:
-        plain.append(run(f"seed-{seed}", "student", f"seed={seed}"))
-        distilled.append(run(f"seed-{seed}", "distill", f"seed={seed}"))
-        if seed == 0:
-            only_output = run("output", "distill", *(f"distill.{n}=0" for n in INNER_LOSSES))
-    show("Model", {"Teacher": teacher, "Plain student": plain, "Distilled student": distilled})
+    run("teacher", "teacher")
+    only_output = run("output", "distill", *(f"distill.{n}=0" for n in INNER_LOSSES))
 
     def layer(number: int) -> list[Scores]:
         # The text encoder has two layers, and reads the same two tokens for every clip.
         return [run(f"layer-{number}", "distill", f"distill.video_layer={number}")]
 
-    layers = {"1": layer(1), "2": layer(2), "3": distilled[:1], "4": layer(4)}
+    layers = {str(number): layer(number) for number in (1, 2, 3, 4)}
     show("Guiding video layer", {**layers, "none: decoder output only": [only_output]})
 
     def pruned(rate: float) -> list[Scores]:
         return [run(f"rate-{rate}", "student", f"student.pruning_rate={rate}")]
 
-    rates = {"0": pruned(0), "0.7": pruned(0.7), "0.9": plain[:1]}
-    show("Pruning rate", {**rates, "0.97": pruned(0.97), "0.99": pruned(0.99)})
+    show("Pruning rate", {str(rate): pruned(rate) for rate in (0, 0.7, 0.9, 0.97, 0.99)})
 
 
-def measure(mode: Mode, settings: Sequence[str]) -> Scores:
+def measure(name: str, mode: Mode, settings: Sequence[str]) -> Scores:
     """Train one model, then score it on all the validation clips."""
-    config = read_config("comparison", settings)
+    config = read_config(name, settings)
     train(config, mode)  # refuses a folder from other settings, so stored scores are never stale
     stored = config.out / mode / "scores.json"
     if not stored.exists():

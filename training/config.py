@@ -104,6 +104,7 @@ class RewardStage(Stage, RewardWeights):
 
     draws: PositiveInt = 150_000  # captions sampled from the student, to choose among
     landmarks: PositiveInt = 6000  # clips that the forecast compares each clip with
+    sharpness: PositiveFloat = 1.0  # how fast a clip's say in a forecast fades with its distance
     # Plain labels are easy to match, so they earn less; and there a guess matters more.
     camera: RewardWeights = RewardWeights(cider=0.55, findable=0.35, guess=0.09, stray=2)
     plain: bool = False  # whether to leave colours and counts out of the captions

@@ -24,8 +24,14 @@ class Forecast:
     """
 
     def __init__(
-        self, clips: Tensor, trust: Tensor, landmarks: Tensor, scores: Iterable[Tensor]
+        self,
+        clips: Tensor,
+        trust: Tensor,
+        landmarks: Tensor,
+        scores: Iterable[Tensor],
+        sharpness: float = 1,
     ) -> None:
+        self._sharpness = sharpness
         self._centre = _pool(landmarks).mean(dim=0)
         self._offsets = _pool(landmarks) - self._centre
         self._landmarks = F.normalize(self._offsets)
@@ -60,7 +66,8 @@ class Forecast:
         return F.normalize(clips, dim=2) + amount * moves
 
     def _likeness(self, clips: Tensor) -> Tensor:
-        return (F.normalize(_pool(clips) - self._centre) @ self._landmarks.T - 1).exp()
+        cosines = F.normalize(_pool(clips) - self._centre) @ self._landmarks.T
+        return (self._sharpness * (cosines - 1)).exp()
 
 
 def _pool(clips: Tensor) -> Tensor:

@@ -91,6 +91,7 @@ class RewardTask(CaptionTask):
             counts / (counts + _HALF_TRUST),
             self._clips(landmarks),
             self._rewards(),
+            settings.sharpness,
         )
 
     def train(self, mode: bool = True) -> "RewardTask":

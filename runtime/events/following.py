@@ -39,8 +39,7 @@ class Stretch:
     """What has been seen since a change, in constant memory."""
 
     start: float  # seconds
-    first: Moment
-    best: Moment
+    moments: list[Moment]  # the first and the best, which may be the same
     watcher: Pipeline
     followed: bool  # its objects are tracks, rather than each look's
     new_scene: bool = False  # rather than other objects in the same one
@@ -59,22 +58,28 @@ class Stretch:
 
     def consider(self, moment: Moment) -> None:
         """Keep the picture that shows most. Among equals, move on whenever the stretch doubles."""
-        later = moment.look.time - self.start >= 2 * (self.best.look.time - self.start)
-        if moment.quality + 0.01 * later > self.best.quality:
-            self.best = moment
+        for best in self.moments[1:]:
+            later = moment.look.time - self.start >= 2 * (best.look.time - self.start)
+            if moment.quality + 0.01 * later > best.quality:
+                self.moments[1] = moment
+
+    def close(self) -> None:
+        """Let go of the pictures, and keep no more: no further `event` will be asked for."""
+        self.moments = []
 
     def event(self, end: float | None = None, partial: bool = False) -> Event:
         """Return what there is until `end`; by default, all so far."""
         limit = math.inf if end is None else end
         looks = [look for look in self.looks if look.time < limit] or self.looks[:1]
-        best = self.best if self.best.look.time < limit else self.first
+        first, best = self.moments
+        best = best if best.look.time < limit else first
         return Event(
             self.start,
             looks[-1].time if end is None else end,
-            blank=self.first.look.blank,
+            blank=first.look.blank,
             partial=partial,
             looks=looks,
-            moments=list(dict.fromkeys([self.first, best])),
+            moments=list(dict.fromkeys([first, best])),
             watcher=self.watcher,
             objects=best.objects if self.followed else None,
             new_scene=self.new_scene,
@@ -95,6 +100,7 @@ class Follower:
         self._cast: Cast = Counter()  # the stretch's
         self._recounted: float | None = None  # since when only its numbers have been wrong
         self._lost: float | None = None  # since when the view has not been the background's
+        self._unbroken = False  # its objects have been followed since it began
         self.calm = False  # nothing is moving or undecided
 
     @property
@@ -132,13 +138,16 @@ class Follower:
                 watcher.settle(view, list(self._recent)[-3:], timer, steady=True)
             elif self._lost is not None and time - self._lost >= 0.7 * HOLD_SECONDS:
                 watcher.settle(view, [look], timer, steady=False)  # the camera is on the move
-                stretch.followed, self._lost = False, None
+                stretch.followed &= not stretch.new_scene
+                self._lost, self._unbroken = None, False
         self._moments.append(moment := watcher.moment(view, look))
         if stretch and same and not watcher.lost:
             voting = watcher.tracker.voting
             if not stretch.followed or (cast_of(moment.objects) == self._cast and not voting):
                 stretch.consider(moment)
         yield from self._turns(time, timer)
+        if len(self._moments) > 1:
+            self._moments.popleft()  # it served only a scene that began with this look
 
     def conclude(self, now: float, timer: StageTimer) -> Iterator[Stretch]:
         """Let the last look stand, as no other has come to contradict it until `now`."""
@@ -155,8 +164,8 @@ class Follower:
         elif self._watcher.steady and not (self._watcher.lost or self._finder.pending):
             stretch = self._new_cast(now)
         if stretch:
-            self._stretch, self._recounted = stretch, None
-            self._cast = cast_of(stretch.best.objects)
+            self._stretch, self._recounted, self._unbroken = stretch, None, stretch.followed
+            self._cast = cast_of(stretch.moments[-1].objects)
         self.calm = not (self._watcher.busy or self._finder.pending or self._recounted is not None)
         if stretch:
             yield stretch
@@ -172,26 +181,23 @@ class Follower:
             # A change is noticed late after a restless scene; with hindsight it is dated better.
             old, new = average(before.looks), average(settled)
             for look in reversed(self._recent):
-                if before.first.look.time < look.time < start:
+                if before.looks[0].time < look.time < start:
                     if distance(look, new) >= distance(look, old):
                         break
                     start = look.time
         first = earlier if earlier.look in settled[:-1] else best
         vacated = home and bool(self._cast) and watcher.steady and not best.objects
         first = replace(first, objects=best.objects) if first is not best else best
-        stretch = Stretch(start, first, best, self._pipeline, watcher.steady, True, vacated)
+        stretch = Stretch(start, [first, best], self._pipeline, watcher.steady, True, vacated)
         stretch.extend(settled)
         return stretch
 
     def _new_cast(self, now: float) -> Stretch | None:
         tracker, moment, before = self._watcher.tracker, self._moments[-1], self._stretch
         cast, time = cast_of(moment.objects), moment.look.time
-        if (
-            before is None
-            or cast == self._cast
-            or (not before.followed and cast.keys() == self._cast.keys())
-        ):
-            self._cast, self._recounted = cast, None
+        same = cast == self._cast if self._unbroken else cast.keys() == self._cast.keys()
+        if before is None or same:
+            self._cast, self._recounted, self._unbroken = cast, None, True
             return None
         more = cast.total() > self._cast.total()
         if cast.keys() == self._cast.keys():
@@ -203,13 +209,12 @@ class Follower:
             start = max(track.first for track in tracker.sure)
         elif cast.total() < self._cast.total():
             start = tracker.left
-        if not before.first.look.time < start <= time:
+        if not before.looks[0].time < start <= time:
             start = time
         if start <= before.start:  # no look has come since that began
             return None
-        vacated = not cast and before.followed
-        stretch = Stretch(start, moment, moment, self._pipeline, True, False, vacated)
-        # Earlier looks at the whole view may be older than their times, and show who has left.
+        vacated = not cast and self._unbroken
+        stretch = Stretch(start, [moment, moment], self._pipeline, True, False, vacated)
         stretch.extend([moment.look])
         return stretch
 

@@ -68,6 +68,10 @@ class Pattern:
         """Return the correlation over the whole picture."""
         return float((self._detail * other._detail).mean()) / (self.contrast * other.contrast or 1)
 
+    def changed_share(self, before: "Pattern") -> float:
+        changed, weights = self.changes(before)
+        return float((weights * changed).sum() / weights.sum())
+
     def changes(self, before: "Pattern") -> tuple[Array, Floats]:
         """Return which blocks show something else, and how much each can tell."""
         shared, old, new = (
@@ -99,7 +103,7 @@ class Background:
         self._dull = np.zeros_like(levels)
         self._stirred = np.full(levels.shape, -math.inf)  # when each cell last changed
         self._foreground = np.zeros(levels.shape, bool)
-        self.pattern = self.usual = Pattern(levels, hidden)
+        self.pattern = self.usual = self._first = Pattern(levels, hidden)
         self._changed, self._weights = self.pattern.changes(self.usual)
         self._restless = np.zeros_like(self._weights)
         self._step, self._learnt = np.zeros_like(levels), 3
@@ -135,8 +139,11 @@ class Background:
 
     def last_step(self) -> float:
         """Return how much of the view shows something else than in the picture before."""
-        changed, weights = self.pattern.changes(Pattern(self._last, self.hidden))
-        return float((weights * changed).sum() / weights.sum())
+        return self.pattern.changed_share(Pattern(self._last, self.hidden))
+
+    def drift(self) -> float:
+        """Return the same of the background since it began, which follows a slow pan unawares."""
+        return self.usual.changed_share(self._first)
 
     def separate(self) -> list[Blob]:
         """Return what stands out from the background, most interesting first."""

@@ -306,8 +306,8 @@ def _vote(sign: Sign, ground: Ground) -> float:
     if not ground.stands_out(box):
         return -_MISS
     # Hedges in the wind and shrubs in a beam pass for animals far more often than for people.
-    relit = label != PERSON and background.is_relit(box)
-    if background.bare(box) > (0.25 if background.is_lit_up(box) else 0.4 if relit else 1):
+    weak = label != PERSON and (background.filled(box) < 2 * FILLED or background.is_relit(box))
+    if background.bare(box) > (0.25 if background.is_lit_up(box) else 0.4 if weak else 1):
         return -_MISS
     vote = min(_log_odds(sign.chance) - _log_odds(_EVEN), _MOST)
     if label not in _RARE and ground.blob_at(box)[1] > 0.2:

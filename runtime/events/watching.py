@@ -282,6 +282,7 @@ class Watcher:
             self.lost
             or not self.steady
             or look.blank != self._blank
+            or background.drift() > _LOST
             or (not visited and (stays or share > (_LITTLE if blind else _MUCH)))
         )
         self.unaltered = not self.altered and share < _LITTLE

@@ -31,7 +31,8 @@ OnCaption = Callable[[Caption], object]
 State = Literal["connecting", "live", "reconnecting", "stopped", "failed"]
 OnState = Callable[[State], object]
 
-_MOST_OFFERS = 64  # of a burst, held at their full size
+_MOST_OFFERS = 4  # of a burst, held at their full size; the reader waits with the next
+_BURST_PATIENCE = 5.0  # seconds, after which it replaces one all the same
 _PATIENCE = 4  # waits of `HOLD_SECONDS` without a frame, by which everything has been decided
 
 _logger = logging.getLogger(__name__)
@@ -142,8 +143,11 @@ class Worker:
             return
         self._last_slot, self._last_arrival = time // INTERVAL, now
         offer = _Offer(take(), time, now - age, past)
+        while past and len(self._offers) >= _MOST_OFFERS and monotonic() - now < _BURST_PATIENCE:
+            if self.stopping.wait(0.002):
+                break
         with suppress(IndexError):  # the worker may take it meanwhile
-            if not self._offers[-1].past or len(self._offers) >= _MOST_OFFERS:
+            if not self._offers[-1].past or len(self._offers) >= _MOST_OFFERS + (not past):
                 self._offers.pop()
                 self.status.dropped += 1
         self._offers.append(offer)
@@ -223,6 +227,7 @@ class Worker:
             if offer:
                 waits = 0
                 self._look(offer, timer)
+                del offer  # or a decoder would keep one more frame in its pool
                 continue
             ending = self._stopped and not self._offers
             if self._looks and not self._offers:  # no frame has come to contradict the last one
@@ -254,6 +259,7 @@ class Worker:
     def _report(self, stretches: Iterable[Stretch], timer: StageTimer) -> None:
         for stretch in stretches:
             event = stretch.event()
+            stretch.close()
             began = next((ours for time, ours in self._looks if time >= event.start), monotonic())
             start, end = (self._source_time(time) for time in (event.start, event.end))
             looks = [replace(look, time=self._source_time(look.time)) for look in event.looks]
@@ -262,8 +268,7 @@ class Worker:
                 self._announce(news, timer)
                 continue
             with suppress(Empty):
-                self._news.get_nowait()
-                self.status.superseded += 1
+                news = self._newer(self._news.get_nowait(), news)
             self._news.put(news)
 
     def _source_time(self, time: float) -> float:
@@ -273,14 +278,21 @@ class Worker:
         while news := self._news.get():
             with self._setup.describer.turns.take():
                 with suppress(Empty):  # a newer one may have come while other cameras had the model
-                    newer = self._news.get_nowait()
-                    if newer is None:
-                        self._news.put(None)
-                    self.status.superseded += newer is not None
-                    news = newer or news
+                    news = self._newer(news, self._news.get_nowait())
                 caption = self._caption(news, StageTimer())
             self._publish(caption, news)
             del news  # and its pictures
+
+    def _newer(self, older: _News | None, newer: _News | None) -> _News:
+        """Return the later of two events, either of which may be the mark of the end."""
+        if older and newer:
+            self.status.superseded += 1
+            new_scene = older.event.new_scene or newer.event.new_scene
+            return replace(newer, event=replace(newer.event, new_scene=new_scene))
+        self._news.put(None)
+        news = older or newer
+        assert news
+        return news
 
     def _announce(self, news: _News, timer: StageTimer) -> None:
         self._publish(self._caption(news, timer), news)

@@ -87,6 +87,8 @@ def view_of(
     if isinstance(frame, Encoded):
         if (photo := read_photo(Upload("the frame", BytesIO(frame)), size, limit)) is None:
             raise EdgecapError("the frame's bytes are not one whole picture; give one at a time")
+        if photo[1]:  # the rest would be grey, which is news to a watcher
+            raise EdgecapError("the frame's bytes are cut short; give the whole JPEG")
         return View(photo[0])
     if not isinstance(frame, np.ndarray):
         return View(from_pillow(frame, size))

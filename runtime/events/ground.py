@@ -44,6 +44,10 @@ class Ground:
         return any(inside(a, k.box) > 0.5 and overlap(k.box, both) > 0.4 for k in self.blobs)
 
     def holds(self, box: Box) -> bool:
-        """Return whether something unrecognised is there, rather than the mark of its going."""
-        snug = self.blob_at(box)[1] > SNUG
-        return snug and self.stands_out(box) and not self.background.is_plainer(box)
+        """Return whether something unrecognised is there, rather than the mark of its going.
+
+        Such a mark is in the background, or is what a video's compression is slow to wipe out.
+        """
+        background = self.background
+        solid = background.filled(box) > 2 * FILLED and background.bare(box) < 0.6
+        return solid and self.blob_at(box)[1] > SNUG and not background.is_plainer(box)

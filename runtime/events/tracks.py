@@ -246,8 +246,7 @@ class Tracker:
                 track.missing = time
         elif near := [blob for blob in blobs if _could_be(track, blob, ground)]:
             blobs.remove(blob := max(near, key=lambda each: overlap(each.box, track.box)))
-            if inside(blob.box, track.box) < 0.9:
-                track.box = moved(track.box, *offset(track.box, blob.box))
+            track.box = moved(track.box, *offset(track.box, blob.box))
             track.missing = None
         elif ground.holds(track.box):
             track.missing = None
@@ -347,9 +346,11 @@ def _could_be(track: Track, blob: Blob, ground: Ground) -> bool:
     x, y = offset(box, blob.box)
     near = abs(x) < box[2] - box[0] and abs(y) < box[3] - box[1]
     alike = 0.3 < area(blob.box) / (area(box) or 1) < 3
-    if not (near and alike and blob.rest == 0 and track.missing is None):
+    beyond = inside(blob.box, box) < 0.7  # or it has not moved on, and `holds` is the judge
+    if not (near and alike and beyond and blob.rest == 0 and track.missing is None):
         return False
-    return background.filled(blob.box) > 2 * FILLED and ground.stands_out(blob.box)
+    solid = background.filled(blob.box) > 2 * FILLED and ground.stands_out(blob.box)
+    return solid and (area(box) < 0.02 or background.bare(blob.box) < 0.6)
 
 
 def _place(track: Track, regions: Regions) -> None:

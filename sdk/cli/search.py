@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from edgecap.builtin import SIGLIP
+from edgecap.builtin import SIGLIP, locate
 from edgecap.errors import printable
 from edgecap.output import clock
 
@@ -41,6 +41,8 @@ def command(
     from edgecap.service.history.events import Filter
     from edgecap.service.history.search import Meaning, search
 
+    if model != SIGLIP:
+        locate(model, "")
     wanted, meaning = Filter.parse(camera, label, since, until), Meaning(model, 1)
     with closing(Database(history, create=False)) as database, database.reading() as db:
         found = search(db, " ".join(text), meaning, wanted, limit)

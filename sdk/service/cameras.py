@@ -112,5 +112,8 @@ class Camera:
             watch.close()
 
     def _fail(self, error: Exception) -> None:
-        self._failure = str(error)
-        _logger.error("%s: %s", self.name, error, exc_info=not isinstance(error, EdgecapError))
+        cause = str(error) if isinstance(error, EdgecapError) else repr(error)
+        for address in filter(None, (self.config.source, self.config.detail)):
+            cause = cause.replace(address, redact(address))  # a library's error may quote it
+        self._failure = cause
+        _logger.error("%s: %s", self.name, cause)

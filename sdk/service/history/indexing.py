@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 
 import av
@@ -104,6 +105,9 @@ def _recorded(file: Path) -> float:
     """Return when a file's first picture was taken, as it says itself, or by its last change."""
     from PIL import Image
 
+    if file.suffix.lower() in (".heic", ".heif", ".hif"):
+        with suppress(ImportError):  # 32-bit Arm has another build
+            import_module("pillow_heif").register_heif_opener()
     length = 0.0
     with suppress(Exception), Image.open(file) as photo:  # Exif can be broken in any way
         tags = photo.getexif().get_ifd(_EXIF)

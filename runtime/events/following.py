@@ -21,6 +21,7 @@ _MOST_LOOKS = 32  # kept for each stretch
 _HINDSIGHT = 16  # looks
 # Seconds. In a crowd, people hide one another, so their number must last to be news.
 _MORE, _FEWER = 0.2, 2.0
+_SHOT = 20.0  # seconds; scenes that change sooner than this have been edited together
 _CROWD = 4  # of a kind; one more is no news
 
 
@@ -101,6 +102,7 @@ class Follower:
         self._recounted: float | None = None  # since when only its numbers have been wrong
         self._lost: float | None = None  # since when the view has not been the background's
         self._unbroken = False  # its objects have been followed since it began
+        self._cut = -math.inf  # when the scene last changed
         self.calm = False  # nothing is moving or undecided
 
     @property
@@ -173,8 +175,12 @@ class Follower:
     def _new_scene(self, looks: list[Look], timer: StageTimer) -> Stretch:
         watcher, settled = self._watcher, self._finder.settled(looks)
         earlier, last = self._moments[0], self._moments[-1]
-        home = watcher.is_home
-        watcher.settle(last.view, settled, timer, len(settled) == 1 or watcher.holds_still)
+        home, time = watcher.is_home, last.look.time
+        # Where one cut follows another the video is edited, and its shots are taken as wholes.
+        watcher.edited = time - self._cut < _SHOT and not home
+        self._cut = time if self._stretch and not last.look.blank else -math.inf
+        still = len(settled) == 1 or watcher.holds_still
+        watcher.settle(last.view, settled, timer, still and not watcher.edited)
         self._moments[-1], self._lost = watcher.moment(last.view, last.look), None
         best, start = self._moments[-1], looks[0].time
         if before := self._stretch:

@@ -292,10 +292,10 @@ def occupied(tracks: Sequence[Track], blobs: Sequence[Blob]) -> list[Box]:
 def _unchanged(track: Track, ground: Ground) -> bool:
     background = ground.background
     same = likeness(patch(background.levels, track.anchor, 1), track.looks)
+    if background.filled(track.anchor) < FILLED / 2:
+        return track.at_home
     if not track.at_home:
         return same > max(_UNCHANGED, background.bare(track.anchor))
-    if background.filled(track.anchor) < FILLED / 2:
-        return True
     return same > (0.9 if ground.blob_at(track.anchor)[1] > SNUG else _UNCHANGED)
 
 

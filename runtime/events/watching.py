@@ -35,8 +35,9 @@ _ZOOMS = 2.0, 1.5, 2.8  # a crop's side over its subject's, in turn, so that vot
 SMALLEST = 0.02  # of the picture's longer side; a blob is taken for a subject at least so large
 _TRIED = 1.0  # seconds at rest, after which a blob has had its crops
 _WHOLE_EVERY = 1.0  # seconds between runs on the whole view, while crops are enough
+_HOME = 20.0  # seconds that a view must last to be the one that the camera comes back to
 _REFRESH = 10.0  # seconds after which even an unchanged picture is learnt from
-_STEADY = 2.0  # seconds for which a camera that has moved must keep still
+_STEADY, _STEADY_SHOT = 2.0, 8.0  # seconds of keeping still, after moving; in an edited video
 
 _MOVED_SHARE = 0.01  # of the tiles; a ticking clock changes fewer
 _EXPOSURE_STEP = 0.08  # change of level between looks that means the camera is adjusting
@@ -69,12 +70,13 @@ class Watcher:
     def __init__(self, pipeline: Pipeline, regions: Regions) -> None:
         self.looker, self.tracker = Looker(pipeline, regions), Tracker(pipeline.spec.objects)
         self.steady = False  # the view is a fixed camera's, so objects are followed
+        self.edited = False  # the source cuts often, so a still shot is not soon taken for that
         self.lost = False  # the last picture was not of the background's view
         self.altered = True  # it may be of another scene
         self.unaltered = False  # it is surely of this one
         self._regions, self._screens, self._resizer = regions, Screens(), Resizer(0)
         self._background: Background | None = None
-        self._home: Pattern | None = None  # the last steady view before this one
+        self._home: Pattern | None = None  # the last lasting view before this one
         self._whole: tuple[Floats, Look] | None = None  # the last run on the whole view
         self._blobs: list[Blob] = []
         self._blank: Blank | None = None  # the current scene's
@@ -160,7 +162,8 @@ class Watcher:
     @property
     def has_steadied(self) -> bool:
         """Whether a camera that had moved has now kept still for long enough."""
-        return not (self.steady or self.lost) and self._time - self._began >= _STEADY
+        wait = _STEADY_SHOT if self.edited else _STEADY
+        return not (self.steady or self.lost) and self._time - self._began >= wait
 
     @property
     def holds_still(self) -> bool:
@@ -169,14 +172,15 @@ class Watcher:
 
     @property
     def is_home(self) -> bool:
-        """Whether this is the steady view that was last lost."""
+        """Whether this is the camera's usual view, come back."""
         home, now = self._home, self._background
         return bool(
             home and now and home.shape == now.pattern.shape and now.pattern.agreement(home) > 0.6
         )
 
     def _restart(self, levels: Floats, time: float) -> Background:
-        if self.steady and self._background and not (self._blank or self.is_home):
+        lasted = self._home is None or time - self._began > _HOME  # longer than someone very near
+        if self.steady and self._background and lasted and not self._blank:
             self._home = self._background.usual
         self._background = Background(levels, time, self._hidden(levels))
         self._began, self._blobs = time, []

@@ -1,6 +1,6 @@
 """Train plain and distilled students beside their teacher, and print the paper's tables.
 
-Run it in the folder where `make models` worked: it takes `siglip`'s teacher and features from there.
+Run it in the folder where `make models` worked, which has `siglip`'s teacher and features.
 With --ablations, run it in the folder that holds train.jsonl and val.jsonl. Either takes about 20
 minutes on one core once the features are cached. Stopped at any point, the same command carries on.
 """

@@ -17,7 +17,7 @@ from edgecap.builtin import SIGLIP
 from edgecap.runtime.media.folders import media_files
 from edgecap.store import pull
 
-ROUNDS = 5
+ROUNDS = 3
 IMPORTS = "import av, click, edgecap, numpy, onnxruntime"
 PLAIN_LOAD = f"""{IMPORTS}, sys
 settings = onnxruntime.SessionOptions()

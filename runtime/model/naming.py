@@ -50,14 +50,18 @@ class Namer:
         """
         chances, named = self._lexicon.chances(features), Named(text)
         thing = self._lexicon.best(chances)
-        # Of a thing that the student has a word for, the student is the better judge.
-        if thing and thing.label == THING and thing.name.split()[-1] not in self._vocabulary.ids:
+        if thing and thing.label == THING and self._is_news(thing, text, lead):
             link = "with" if PERSON in seen else "and"
             start = f"{self._grounding.opening(lead)} {link}" if lead else "a view of"
             named = Named(f"{start} {with_article(thing.name)}", thing.chance)
         for kind in dict.fromkeys(map(family, seen)):
             named = self._rename(named, kind, {k for k in seen if family(k) == kind}, chances)
         return named
+
+    def _is_news(self, thing: Match, text: str, lead: str | None) -> bool:
+        """What a subject does with a thing is the student's to tell, if it has a word for that."""
+        noun = thing.name.split()[-1]
+        return noun not in text and not (lead and noun in self._vocabulary.ids)
 
     def _rename(self, named: Named, kind: str, labels: set[str], chances: Floats) -> Named:
         """Rename the sentence's one subject of a kind. Of two, the name could belong to either."""

@@ -7,7 +7,7 @@ import numpy as np
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Floats
 
-TEXT_GRAPH, TOKENIZER = "text.onnx", "tokenizer.json"
+TEXT_GRAPH, TEXT_WEIGHTS, TOKENIZER = "text.onnx", "text.weights", "tokenizer.json"
 
 
 class TextTower:

@@ -1,10 +1,11 @@
 """Google's towers and our own graphs, put together."""
 
+import shutil
 from pathlib import Path
 
 import onnx
 
-from edgecap.runtime.model.text import TEXT_GRAPH, TOKENIZER
+from edgecap.runtime.model.text import TEXT_GRAPH, TEXT_WEIGHTS, TOKENIZER
 from edgecap.towers import siglip
 from edgecap.towers.levels import Levels
 from edgecap.towers.weights import Weights
@@ -25,4 +26,7 @@ def backbone(weights: Weights, levels: Levels, head: bytes | None) -> bytes:
 def write_text_tower(weights: Weights, levels: Levels, folder: Path) -> None:
     """Put the text tower and its tokenizer beside a bundle."""
     (folder / TOKENIZER).write_text(siglip.tokenizer(weights).to_str(), encoding="utf-8")
-    (folder / TEXT_GRAPH).write_bytes(siglip.text_graph(weights, levels).model.SerializeToString())
+    # Weights in a file of their own are mapped, so loading copies none and few words are ever read.
+    model = siglip.text_graph(weights, levels).model
+    onnx.save(model, folder / TEXT_GRAPH, save_as_external_data=True, location=TEXT_WEIGHTS)
+    shutil.copymode(folder / TEXT_GRAPH, folder / TEXT_WEIGHTS)  # onnx makes it private

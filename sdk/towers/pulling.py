@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from edgecap.errors import EdgecapError
 from edgecap.runtime.files import file_digest, staged
 from edgecap.runtime.model.bundle import MANIFEST, read_bundle, write_bundle
-from edgecap.runtime.model.text import TEXT_GRAPH, TOKENIZER
+from edgecap.runtime.model.text import TEXT_GRAPH, TEXT_WEIGHTS, TOKENIZER
 from edgecap.towers import joining
 from edgecap.towers.hub import cached_file, download
 from edgecap.towers.levels import LEVELS, Levels
@@ -88,7 +88,8 @@ def _assemble(parts: Path, weights: Weights, out: Path) -> None:
 
 def _stamp(parts: Path, out: Path) -> bytes:
     """Say what a pulled folder was made from, and vouch for the files that its bundle does not."""
-    made = {"parts": parts / MANIFEST, TEXT_GRAPH: out / TEXT_GRAPH, TOKENIZER: out / TOKENIZER}
+    made = {file: out / file for file in (TEXT_GRAPH, TEXT_WEIGHTS, TOKENIZER)}
+    made["parts"] = parts / MANIFEST
     origin = json.loads((parts / ORIGIN).read_bytes())
     origin["made"] = {name: file_digest(path) for name, path in made.items()}
     return json.dumps(origin, indent=1).encode()

@@ -40,6 +40,7 @@ def named(text, labels, **chances):
         ("a man near a truck", "person truck", {"forklift": 1}, "a man near a forklift"),
         ("a woman is smiling", "person", {"astronaut": 1}, "an astronaut is smiling"),
         ("a man is playing music", "person", {"harp": 1}, "a person with a harp"),
+        ("an empty room", "", {"guitar": 1}, "a view of a guitar"),
         ("an empty room", "", {"harp": 1}, "a view of a harp"),
     ],
 )
@@ -57,7 +58,7 @@ def test_a_sure_name_goes_into_the_sentence(text, labels, chances, expected):
         ("a dog and a cat", "dog cat", {"wolf": 1}),
         ("a puppy on a sofa", "dog", {"dog": 1}),
         ("rex on a sofa", "dog", {"wolf": 1}),
-        ("a man is playing a guitar", "person", {"guitar": 1}),
+        ("a man is playing music", "person", {"guitar": 1}),
     ],
 )
 def test_a_doubtful_or_needless_name_stays_out(text, labels, chances):
@@ -74,7 +75,7 @@ def test_the_objects_and_the_confidence_follow_the_name():
 @given(st.lists(st.floats(1e-6, 1), min_size=9, max_size=9))
 def test_no_subject_is_named_unless_it_was_seen(chances):
     text = named("an empty room", "", **dict(zip(NAMES, chances, strict=True))).text
-    assert text in ("an empty room", "a view of a harp")
+    assert text in ("an empty room", "a view of a harp", "a view of a guitar")
 
 
 def test_a_subject_that_the_head_missed_is_put_where_it_saw_the_most():

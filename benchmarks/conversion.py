@@ -1,7 +1,7 @@
 """What each format and precision costs in quality, and gains in size and speed.
 
 Usage: python benchmarks/conversion.py val.jsonl --source msrvtt
-Bundles get the default calibration. About six minutes for two models and 760 clips.
+About six minutes for two models and 760 clips.
 """
 
 from dataclasses import replace
@@ -13,7 +13,8 @@ import click
 from common import print_conditions, print_table
 
 from edgecap.builtin import model_names
-from edgecap.converters.exporting import convert
+from edgecap.converters import ExportOptions
+from edgecap.converters.exporting import convert, needs_many_pictures
 from edgecap.converters.preparation.footage import gather, read_clips
 from edgecap.converters.verification.comparing import caption, compare_quality, latencies, start
 from edgecap.targets import load_target
@@ -27,18 +28,20 @@ TIMED_CLIPS, ROUNDS = 30, 3
 
 
 def measure(
-    model: str, kinds: tuple[str, ...], samples: list[Sample], float_activations: bool
+    model: str, kinds: tuple[str, ...], samples: list[Sample], asked: ExportOptions
 ) -> list[list[str]]:
     checkpoint = load_checkpoint(model)
     spec = checkpoint.spec()
-    pictures, _ = gather((), spec)
     clips = list(read_clips(samples, spec))
     pipelines = {"PyTorch-fp32": checkpoint.pipeline()}
     sizes = {"PyTorch-fp32": ""}
     for kind in kinds:
         form, precision = kind.split("-")
         board = replace(load_target("x86"), format=form, precision=precision)
-        bundle = convert(checkpoint, board, pictures, float_activations)
+        options = asked if precision == "int8" else ExportOptions()
+        many = needs_many_pictures(checkpoint.any_backbone(model), options)
+        pictures, _ = gather(options.calibration, spec, many)
+        bundle = convert(checkpoint, board, pictures, options)
         pipelines[kind] = start(bundle)
         sizes[kind] = f"{bundle.megabytes:.1f}"
     captions = {kind: [caption(p, clip) for clip in clips] for kind, p in pipelines.items()}
@@ -66,6 +69,7 @@ def measure(
 @click.option("--model", "models", multiple=True, default=model_names())
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), default=KINDS)
 @click.option("--float-activations", is_flag=True, help="As for `edgecap export`.")
+@click.option("--calibration", multiple=True, help="As for `edgecap export --int8-activations`.")
 def main(
     manifest: Path,
     sources: tuple[str, ...],
@@ -73,9 +77,15 @@ def main(
     models: tuple[str, ...],
     kinds: tuple[str, ...],
     float_activations: bool,
+    calibration: tuple[str, ...],
 ) -> None:
+    options = ExportOptions(
+        float_activations=float_activations,
+        int8_activations=bool(calibration),
+        calibration=calibration,
+    )
     samples = read_samples(DataSet(path=manifest, sources=sources, limit=limit))
-    rows = [row for model in models for row in measure(model, kinds, samples, float_activations)]
+    rows = [row for model in models for row in measure(model, kinds, samples, options)]
     print_conditions(1, "wall", "torch", "onnxruntime", "ai-edge-litert")
     header = ["Model", "Format", "Precision", "CIDEr", "Change", "Same caption", "MB", "ms"]
     print_table(header, rows)

@@ -89,7 +89,7 @@ def main(model: str) -> None:
             fast = FastBackbone(checkpoint.backbone, form)
             graphs = [
                 quantise(module.trace(plain, example), pictures),
-                module.to_integers(module.trace(fast, example), pictures, board),
+                module.to_integers(module.trace(fast, example), pictures, board, "from the pixels"),
             ]
             runs = [runner(form, graph) for graph in graphs]
             times = np.min([[milliseconds(r, frames) for r in runs] for _ in range(ROUNDS)], axis=0)

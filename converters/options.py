@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
 from edgecap.targets import Target, detect, load_target
-from edgecap.targets.catalogue import FORMATS, PRECISIONS, Format, Precision
+from edgecap.targets.catalogue import CPU, FORMATS, PRECISIONS, Format, Precision
 
 # Relative error of any one graph's outputs.
 MAX_ERRORS: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.02, "int8": 0.15}
@@ -25,6 +25,8 @@ class ExportOptions:
     max_error: float | None = None  # by default, the precision's entry in MAX_ERRORS
     max_cider_loss: float = 1.0
     overwrite: bool = False  # whether a bundle already at the destination may be replaced
+    int8_activations: bool = False  # for MobileNet too, which then needs hundreds of pictures
+    accelerator: bool = False  # a wholly integer backbone of standard operators, and its pictures
 
     def __post_init__(self) -> None:
         for name, choices in (("format", FORMATS), ("precision", PRECISIONS)):
@@ -33,12 +35,23 @@ class ExportOptions:
         for name in ("max_error", "max_cider_loss"):
             if (value := getattr(self, name)) is not None and not value >= 0:
                 raise EdgecapError(f"{name} must be 0 or more, not {value!r}")
+        if self.insists_on_integers and (
+            self.float_activations or self.precision in ("fp16", "fp32")
+        ):
+            raise EdgecapError("int8 activations and accelerators need int8 throughout; choose one")
         if not isinstance(self.calibration, list | tuple):
             raise EdgecapError("calibration must be a list of files or folders")
+
+    @property
+    def insists_on_integers(self) -> bool:
+        return self.int8_activations or self.accelerator
 
     def board(self) -> Target:
         """Return the target, with the format and precision that were asked for."""
         board = detect() if self.target is None else load_target(self.target)
-        return replace(
-            board, format=self.format or board.format, precision=self.precision or board.precision
-        )
+        precision = "int8" if self.insists_on_integers else self.precision or board.precision
+        providers = (
+            (CPU,) if self.insists_on_integers else board.providers
+        )  # neither is for TensorRT
+        form = self.format or board.format
+        return replace(board, format=form, precision=precision, providers=providers)

@@ -47,7 +47,7 @@ class Captioner:
         frames: Frames to look at in each clip; by default, as many as the model was trained on.
             It is also the most that a timeline's or a live source's event is described from.
         engine: "onnx", "litert" or one that you added; by default, the board's choice here.
-        provider: An ONNX Runtime execution provider that must run the backbone.
+        provider: What must run the backbone: an ONNX Runtime provider, or a LiteRT delegate's path.
     """
 
     def __init__(

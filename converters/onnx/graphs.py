@@ -6,7 +6,9 @@ from torch import nn
 
 from edgecap.converters.onnx.editing import Rebuilder
 from edgecap.converters.onnx.integer import for_processor, for_tensorrt, measure_ranges
+from edgecap.converters.onnx.marking import for_accelerator
 from edgecap.converters.onnx.weights import as_fp16, as_int8
+from edgecap.converters.preparation.ranges import Extent, for_any_object
 from edgecap.runtime.arrays import Array, Pixels
 from edgecap.runtime.model.spec import PER_BEAM, Graph
 from edgecap.targets import Target
@@ -54,11 +56,17 @@ def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
     return _finish(model, on_gpu)
 
 
-def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
+def to_integers(backbone: bytes, pictures: Pixels, board: Target, extent: Extent) -> bytes:
     """Make a backbone compute in int8, with ranges that suit `pictures`."""
     model = onnx.load_from_string(backbone)
-    quantise = for_tensorrt if board.has_gpu else for_processor
-    model = quantise(model, measure_ranges(model, pictures))
+    ranges = measure_ranges(model, pictures)
+    if board.has_gpu:
+        model = for_tensorrt(model, ranges)
+    elif extent == "whole":
+        scores = [node.input[0] for node in model.graph.node if node.output[0] == "scores"]
+        return _finish(for_accelerator(model, for_any_object(ranges, scores)), False)
+    else:
+        model = for_processor(model, ranges, float_stem=extent == "past the stem")
     return _finish(as_int8(model, standard=board.has_gpu), board.has_gpu)
 
 

@@ -20,6 +20,7 @@ from edgecap.training.data.media import read_pictures, readable
 from edgecap.training.data.samples import Sample, read_samples
 
 PICTURES = 128  # taken from the user's footage: half to calibrate, half to check
+MANY_PICTURES = 1024  # the same, where each channel's range is measured
 CHECKS = 16  # clips
 
 _ASSETS = Path(__file__).parent / "assets"
@@ -36,24 +37,32 @@ class TrialClip:
     transcript: str = _TRANSCRIPT
 
 
-def gather(paths: Sequence[StrPath], spec: ModelSpec) -> tuple[Pixels, list[TrialClip]]:
+def gather(
+    paths: Sequence[StrPath], spec: ModelSpec, many: bool = False
+) -> tuple[Pixels, list[TrialClip]]:
     """Return calibration pictures, and clips that share none of them.
 
-    The built-in pictures always join in, so that footage of one dark night cannot set ranges that
-    the day would overflow.
+    Built-in pictures join in, so that footage of one dark night cannot set ranges that the day
+    would overflow. With `many` they do not, as they are harsher than any camera's, and the footage
+    must give hundreds.
     """
     rng = np.random.default_rng(0)
     photos = [np.asarray(Image.open(p).convert("RGB")) for p in sorted(_ASSETS.glob("*.jpg"))]
-    calibration = [_collage(photos, spec.picture_size, rng) for _ in range(_COLLAGES)]
+    calibration = [_collage(photos, spec.picture_size, rng) for _ in range(_COLLAGES * (not many))]
     clips: list[TrialClip] = []
     seen = 0
-    for pictures in _read(paths, spec):
+    for pictures in _read(paths, spec, MANY_PICTURES if many else PICTURES):
         calibration += list(pictures[seen % 2 :: 2])
         if len(others := pictures[1 - seen % 2 :: 2]):
             clips += [
                 TrialClip(others[i : i + spec.frames]) for i in range(0, len(others), spec.frames)
             ]
         seen += len(pictures)
+    if many and len(calibration) < MANY_PICTURES // 4:
+        raise EdgecapError(
+            f"MobileNet's int8 activations need {MANY_PICTURES // 2} varied pictures or more; "
+            "give such footage with --calibration"
+        )
     clips = [clips[index] for index in spread(len(clips), CHECKS)]
     for index in range(CHECKS - len(clips)):
         photo = photos[index % len(photos)]
@@ -78,7 +87,7 @@ def read_clips(samples: Sequence[Sample], spec: ModelSpec) -> Iterator[TrialClip
     return (TrialClip(pictures, sample.captions, sample.transcript) for sample, pictures in clips)
 
 
-def _read(paths: Sequence[StrPath], spec: ModelSpec) -> list[Pixels]:
+def _read(paths: Sequence[StrPath], spec: ModelSpec, count: int) -> list[Pixels]:
     samples: list[Sample] = []
     for path in map(Path, paths):
         if not path.exists():
@@ -87,9 +96,9 @@ def _read(paths: Sequence[StrPath], spec: ModelSpec) -> list[Pixels]:
             samples += read_samples(DataSet(path=path))
         else:
             samples += [Sample((file,)) for file in media_files(path)]
-    chosen = [samples[index] for index in spread(len(samples), PICTURES)]
+    chosen = [samples[index] for index in spread(len(samples), count)]
     resizer = Resizer(spec.picture_size)
-    read = readable(chosen, lambda s: read_pictures(s, PICTURES // len(chosen), resizer), "reading")
+    read = readable(chosen, lambda s: read_pictures(s, count // len(chosen), resizer), "reading")
     footage = [pictures for _, pictures in read]
     if chosen and not footage:
         raise EdgecapError("none of the calibration footage could be read; give videos or photos")

@@ -6,13 +6,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from edgecap.converters.preparation.correcting import correct_biases
 from edgecap.converters.preparation.equalising import equalise_bottleneck, level, scale_inputs
+from edgecap.converters.preparation.levelling import level_mobilenet
+from edgecap.converters.preparation.ranges import Extent, enough_for_ranges
+from edgecap.runtime.arrays import Pixels
 from edgecap.targets.catalogue import Format
 from edgecap.training.networks.head import ObjectHead
 from edgecap.training.networks.layers import fold_batch_norms
+from edgecap.training.networks.mobilenet import InvertedResidual
 from edgecap.training.networks.shufflenet import ChannelShuffle, ShuffleNet, ShuffleUnit
 from edgecap.training.networks.trunks import TrunkBackbone, tapped
 from edgecap.training.networks.univl import CaptionNet
+
+_BATCH = 8  # pictures
 
 
 class FastBackbone(nn.Module):
@@ -41,9 +48,31 @@ class FastBackbone(nn.Module):
         )
         self.eval().requires_grad_(False)
 
+    def suit_integers(self, pictures: Pixels, whole: bool) -> Extent:
+        """Prepare for 8-bit activations on such pictures, and return how far they can reach."""
+        if whole and self.head:
+            for name, layer in self.head.named_children():
+                if isinstance(layer, _Pointwise):
+                    setattr(self.head, name, layer.as_convolution())
+        if not any(isinstance(layer, InvertedResidual) for layer in self.trunk):
+            return "whole" if whole else "from the pixels"  # a ShuffleNet is ready as it is
+        pixels = torch.tensor(pictures)
+        scales = level_mobilenet(self.trunk, map(self._centred, pixels.split(_BATCH)))
+        self.projection.weight.mul_(scales)
+        if self.head:
+            scale_inputs(self.head.coarse, scales)
+        if whole:  # integers take the mean as their zero point, which is one for all colours
+            shift, (weight, bias) = self.mean - self.mean.mean().round(), self.trunk[0].parameters()
+            bias.sub_((weight * shift).sum(dim=(1, 2, 3)))
+            self.mean -= shift
+        correct_biases(self, torch.tensor(enough_for_ranges(pictures)), float_stem=not whole)
+        return "whole" if whole else "past the stem"
+
+    def _centred(self, pixels: Tensor) -> Tensor:
+        return pixels.float().permute(0, 3, 1, 2).contiguous() - self.mean
+
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        x = pixels.float().permute(0, 3, 1, 2).contiguous() - self.mean
-        maps = tapped(self.trunk, x, self.taps)
+        maps = tapped(self.trunk, self._centred(pixels), self.taps)
         outputs = {"features": self.projection(self.pool(maps[-1]).flatten(1))}
         if self.head:
             outputs["scores"], outputs["boxes"] = self.head(maps)
@@ -110,6 +139,12 @@ class _Pointwise(nn.Module):
         weight, bias = convolution.parameters()
         self.linear = nn.Linear(weight.shape[1], len(weight)).requires_grad_(False)
         self.linear.load_state_dict({"weight": weight.flatten(1), "bias": bias})
+
+    def as_convolution(self) -> nn.Conv2d:
+        weight, bias = self.linear.parameters()
+        convolution = nn.Conv2d(weight.shape[1], len(weight), 1).requires_grad_(False)
+        convolution.load_state_dict({"weight": weight[:, :, None, None], "bias": bias})
+        return convolution
 
     def forward(self, x: Tensor) -> Tensor:
         outputs: Tensor = self.linear(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import litert_torch
 import numpy as np
 import torch
-from ai_edge_litert.interpreter import Interpreter
-from ai_edge_litert.tools import flatbuffer_utils
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.schema_py_generated import BuiltinOperator
 from ai_edge_quantizer import Quantizer, qtyping
 from ai_edge_quantizer.algorithm_manager import AlgorithmName
 from torch import nn
 
-from edgecap.converters.preparation.ranges import choose_ranges
+from edgecap.converters.preparation.ranges import Extent, choose_ranges, for_any_object
 from edgecap.converters.preparation.rounding import FEWEST_INT8_WEIGHTS
+from edgecap.converters.tflite.editing import Flatbuffer
 from edgecap.runtime.arrays import Array, Pixels
 from edgecap.runtime.model.spec import Graph
 from edgecap.targets import Target
@@ -43,7 +44,7 @@ def trace(module: nn.Module, example: dict[str, Array]) -> bytes:
 def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
     """Store the weights at the board's precision."""
     if board.precision == "fp32":
-        return _compact(graph)
+        return Flatbuffer(graph).finished()
     quantizer = Quantizer(bytearray(graph))
     for operator in _WEIGHTED:
         if board.precision == "fp16" or operator == _Operator.DEPTHWISE_CONV_2D:
@@ -54,7 +55,7 @@ def shrink(graph: bytes, name: Graph, board: Target) -> bytes:
             quantizer.update_quantization_recipe(_EVERY_LAYER, operator, _INT8_WEIGHTS)
         else:
             _make_dynamic(quantizer, operator)
-    return _compact(quantizer.quantize().quantized_model)
+    return Flatbuffer(quantizer.quantize().quantized_model).finished()
 
 
 def static_quantizer(backbone: bytes) -> Quantizer:
@@ -66,22 +67,40 @@ def static_quantizer(backbone: bytes) -> Quantizer:
     return quantizer
 
 
-def to_integers(backbone: bytes, pictures: Pixels, board: Target) -> bytes:
+def to_integers(backbone: bytes, pictures: Pixels, board: Target, extent: Extent) -> bytes:
     """Make a backbone compute in int8, with ranges that suit `pictures`."""
-    quantizer = static_quantizer(backbone)
-    # Rounding the pooled maps and the features would double the error, and save no time.
-    quantizer.update_quantization_recipe(
-        _EVERY_LAYER, _Operator.MEAN, None, AlgorithmName.NO_QUANTIZE
-    )
-    _make_dynamic(quantizer, _Operator.FULLY_CONNECTED)
+    graph = Flatbuffer(backbone)
+    backbone = graph.content()
     # The quantiser's own ranges are a running mean, which clips half the pictures. It gets one
     # picture, only to learn which tensors need a range.
-    found = quantizer.calibrate({"serving_default": [{"pixels": pictures[:1]}]}, num_threads=1)
-    for name, (low, high) in choose_ranges(_activations(backbone, pictures)).items():
-        if statistics := found.get(name):
-            statistics["min"] = np.full_like(statistics["min"], low)
-            statistics["max"] = np.full_like(statistics["max"], high)
-    return _compact(quantizer.quantize(found).quantized_model)
+    first = {"serving_default": [{"pixels": pictures[:1]}]}
+    found = static_quantizer(backbone).calibrate(first, num_threads=1)
+    ranges = choose_ranges(_activations(graph, pictures))
+    if extent == "whole":
+        ranges = for_any_object(ranges, {"scores"} & ranges.keys())
+        ranges = {**ranges, graph.results(BuiltinOperator.CAST)[0]: (0, 255)}
+    for name, (low, high) in ranges.items():
+        statistics = found.setdefault(name, {"min": np.zeros((1, 1, 1, 1), np.float32)})
+        statistics["min"] = np.full_like(statistics["min"], low)
+        statistics["max"] = np.full_like(statistics["min"], high)
+
+    graph.remove_floors()
+    quantizer = static_quantizer(graph.content())
+    if extent != "whole":
+        _make_dynamic(quantizer, _Operator.FULLY_CONNECTED)
+        # Rounding the last pooled map and the features would double the error, and save no time.
+        floats = graph.results(BuiltinOperator.MEAN)[-1:]
+        if extent == "past the stem":
+            names = graph.results()
+            floats += names[: names.index(graph.results(BuiltinOperator.ADD)[0]) + 1]
+        for name in floats:
+            quantizer.update_quantization_recipe(
+                f"^{name};?$", _Operator.ALL_SUPPORTED, None, AlgorithmName.NO_QUANTIZE
+            )
+    graph = Flatbuffer(quantizer.quantize(found).quantized_model)
+    if extent == "whole":
+        graph.remove_float_ends()
+    return graph.finished()
 
 
 def _make_dynamic(quantizer: Quantizer, operator: qtyping.TFLOperationName) -> None:
@@ -89,28 +108,16 @@ def _make_dynamic(quantizer: Quantizer, operator: qtyping.TFLOperationName) -> N
     quantizer.add_dynamic_config(_EVERY_LAYER, operator, 8, qtyping.QuantGranularity.TENSORWISE)
 
 
-def _activations(backbone: bytes, pictures: Pixels) -> Iterator[dict[str, Array]]:
+def _activations(graph: Flatbuffer, pictures: Pixels) -> Iterator[dict[str, Array]]:
     """Yield the output of every operator for each picture."""
-    (graph,) = flatbuffer_utils.read_model_from_bytearray(bytearray(backbone)).subgraphs
-    outputs = {graph.tensors[i].name.decode(): i for node in graph.operators for i in node.outputs}
-    interpreter = Interpreter(model_content=backbone, experimental_preserve_all_tensors=True)
+    interpreter = Interpreter(
+        model_content=graph.content(),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        experimental_preserve_all_tensors=True,
+    )
     interpreter.allocate_tensors()
+    places = {tensor["name"]: tensor["index"] for tensor in interpreter.get_tensor_details()}
     for picture in pictures:
-        interpreter.set_tensor(graph.inputs[0], picture[None])
+        interpreter.set_tensor(places["pixels"], picture[None])
         interpreter.invoke()
-        yield {name: interpreter.get_tensor(index) for name, index in outputs.items()}
-
-
-def _compact(graph: bytes) -> bytes:
-    """Store equal constants once, as the word table is used twice, and shorten tensors' names."""
-    model = flatbuffer_utils.read_model_from_bytearray(bytearray(graph))
-    first: dict[bytes, int] = {}
-    shared = {}
-    for index, buffer in enumerate(model.buffers):
-        if buffer.data is not None:
-            shared[index] = first.setdefault(bytes(buffer.data), index)
-    for number, tensor in enumerate(model.subgraphs[0].tensors):
-        tensor.name = str(number)
-        if (original := shared.get(tensor.buffer, tensor.buffer)) != tensor.buffer:
-            model.buffers[tensor.buffer].data, tensor.buffer = None, original
-    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+        yield {name: interpreter.get_tensor(places[name]) for name in graph.results()}

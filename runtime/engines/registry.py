@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.engines.protocol import Engine, EngineJob
+from edgecap.targets import Target
 
 # ONNX Runtime otherwise keeps a device id and usage events, to upload. It reads this as it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -51,9 +52,18 @@ BUILT_IN = (
         _start_litert,
         ("ai_edge_litert", "tflite_runtime"),
         "reinstall edgecap with its [litert] extra",
+        True,
     ),
 )
 _kinds = {kind.name: kind for kind in BUILT_IN}
+
+
+def preferred_format(board: Target, provider: str | None) -> str:
+    """Return the format in which a built-in model runs best, if its engine is installed."""
+    if provider:
+        return "onnx" if provider.endswith("Provider") else "tflite"
+    # LiteRT outruns ONNX Runtime on a processor. Its forerunner, tflite-runtime, does not.
+    return "tflite" if find_spec("ai_edge_litert") and not board.has_gpu else board.format
 
 
 def register_engine(kind: EngineKind) -> None:

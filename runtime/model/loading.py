@@ -9,7 +9,13 @@ from edgecap.builtin import DEFAULT_MODEL, StrPath, locate, model_names
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array
 from edgecap.runtime.engines.protocol import Engine, EngineJob
-from edgecap.runtime.engines.registry import BUILT_IN, EngineKind, engine_for, engine_named
+from edgecap.runtime.engines.registry import (
+    BUILT_IN,
+    EngineKind,
+    engine_for,
+    engine_named,
+    preferred_format,
+)
 from edgecap.runtime.model.bundle import Bundle, read_bundle
 from edgecap.runtime.model.pipeline import BEAM_WIDTH, Pipeline
 from edgecap.runtime.model.spec import Graph
@@ -80,7 +86,7 @@ def start_bundle(
     kinds = _choose_engines(bundle, name, options.engine)
     main = kinds[bundle.graphs["backbone"].format]
     if options.provider and not main.has_providers:
-        raise EdgecapError(f"providers belong to the onnx engine, and {name} runs on {main.name}")
+        raise EdgecapError(f"{name} runs on {main.name}, which takes no provider; leave it unset")
     threads = options.threads or min(board.threads, usable_cores())
     engines: dict[Graph, Engine] = {}
     for form, kind in kinds.items():
@@ -116,13 +122,14 @@ def _choose_built_in(
     model: StrPath | None, options: EngineOptions, board: Target
 ) -> tuple[StrPath, str]:
     """Return a built-in model and a format that it ships in, for an engine that is here."""
+    best = preferred_format(board, options.provider)
     if options.engine:
         kinds = [engine_named(options.engine)]
     elif options.provider:
-        kinds = [kind for kind in BUILT_IN if kind.has_providers]
+        kinds = [kind for kind in BUILT_IN if kind.format == best]
     else:
         kinds = [kind for kind in BUILT_IN if kind.installed] or list(BUILT_IN)
-    forms = sorted((kind.format for kind in kinds), key=lambda form: form != board.format)
+    forms = sorted((kind.format for kind in kinds), key=lambda form: form != best)
     names = [model] if model else [DEFAULT_MODEL, *model_names()]
     for form in forms:
         for name in names:

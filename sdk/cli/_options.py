@@ -19,7 +19,7 @@ _OPTIONS = [
     click.option("--beam", default=BEAM_WIDTH, show_default=True, help="Beam width; 1 is greedy."),
     click.option("--frames", type=int, help="Frames to look at in each clip or event."),
     click.option("--engine", help="The inference engine: onnx, litert or one that you added."),
-    click.option("--provider", help="An ONNX Runtime execution provider to insist on."),
+    click.option("--provider", help="An ONNX Runtime provider, or a LiteRT delegate's path."),
 ]
 
 

@@ -15,6 +15,12 @@ from edgecap.targets.catalogue import FORMATS, PRECISIONS
 @click.option("--format", type=click.Choice(FORMATS), help="By default, the board's.")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="By default, the board's.")
 @click.option("--float-activations", is_flag=True, help="In int8, round only backbone weights.")
+@click.option("--int8-activations", is_flag=True, help="For MobileNet too; needs --calibration.")
+@click.option(
+    "--accelerator",
+    is_flag=True,
+    help="A wholly integer backbone of standard operators, with its calibration pictures.",
+)
 @click.option(
     "--calibration",
     multiple=True,

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from ai_edge_litert.tools import flatbuffer_utils
 from onnx import numpy_helper
 
 from edgecap import Captioner, EdgecapError
@@ -21,6 +22,7 @@ from edgecap.converters.preparation.footage import gather
 from edgecap.converters.tflite import graphs as tflite_graphs
 from edgecap.converters.verification import comparing
 from edgecap.converters.verification.report import Quality
+from edgecap.engines import with_backbone
 from edgecap.runtime.model.bundle import read_bundle
 from edgecap.runtime.model.vocabulary import SPECIAL_TOKENS, Vocabulary
 from edgecap.targets.catalogue import FORMATS, PRECISIONS
@@ -103,6 +105,38 @@ def test_float_activations_bring_int8_closer(unusual, tmp_path):
     assert mixed.graphs["backbone"].error < static.graphs["backbone"].error / 2
 
 
+def test_an_accelerators_onnx_backbone_is_standard_and_rounds_every_value(unusual, tmp_path):
+    export(unusual, tmp_path, ExportOptions("orin-nano", accelerator=True))
+    model = onnx.load(tmp_path / "backbone.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert {opset.domain for opset in model.opset_import} == {""}
+    makers = {node.output[0]: node.op_type for node in model.graph.node}
+    for node in model.graph.node:
+        if node.op_type in ("Add", "Concat", "Conv", "Gemm", "MatMul", "Mul"):
+            assert {makers.get(name) for name in node.input} == {"DequantizeLinear"}
+    pictures = np.load(tmp_path / "calibration.npy")
+    assert (pictures.shape[1:], pictures.dtype) == ((64, 64, 3), np.uint8)
+
+
+def test_an_accelerators_tflite_backbone_has_no_floats_and_needs_no_signature(unusual, tmp_path):
+    export(unusual, tmp_path / "ours", ExportOptions("pi5", "tflite", accelerator=True))
+    model = flatbuffer_utils.read_model(str(tmp_path / "ours/backbone.tflite"))
+    (graph,) = model.subgraphs
+    used = {i for node in graph.operators for i in (*node.inputs, *node.outputs) if i >= 0}
+    assert not {graph.tensors[index].type for index in used} & {0, 1}  # float32 and float16
+    model.signatureDefs = None  # as a compiler leaves it
+    flatbuffer_utils.write_model(model, str(tmp_path / "compiled"))
+    with_backbone(tmp_path / "ours", tmp_path / "compiled", "tflite", tmp_path / "theirs")
+    picture = np.load(tmp_path / "ours/calibration.npy")[0]
+    ours, theirs = (Captioner(tmp_path / name).embed(picture) for name in ("ours", "theirs"))
+    assert np.array_equal(ours, theirs)
+
+
+def test_mobilenets_int8_activations_need_footage(tmp_path):
+    with pytest.raises(EdgecapError, match="512 varied pictures"):
+        export("mobilenet", tmp_path / "bundle", ExportOptions("pi5", int8_activations=True))
+
+
 def test_the_command_prints_a_table_and_keeps_it_in_the_bundle(edgecap, tmp_path, footage, photos):
     out = tmp_path / "bundle"
     options = "--target", "pi-32bit", "--calibration", footage / "carphone_pristine.mp4"
@@ -117,9 +151,7 @@ def test_the_command_prints_a_table_and_keeps_it_in_the_bundle(edgecap, tmp_path
     assert len(Captioner(out).caption(photos / "chelsea.png").text.split()) > 2
 
     # tflite-runtime 2.14 computes nonsense when a dynamic layer has a scale for each channel.
-    decoder = tflite_graphs.flatbuffer_utils.read_model_from_bytearray(
-        bundle.graphs["decoder"].content
-    )
+    decoder = flatbuffer_utils.read_model_from_bytearray(bundle.graphs["decoder"].content)
     grids = [tensor.quantization for tensor in decoder.subgraphs[0].tensors if tensor.quantization]
     assert {len(grid.scale) for grid in grids if grid.scale is not None} == {1}
 

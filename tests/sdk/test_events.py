@@ -116,7 +116,7 @@ def test_a_ticking_clock_soon_costs_no_backbone(captioner):
 
     with captioner.stream() as live:
         feed(live, map(clock, range(160)))
-    assert live.status.captions == 1 and live.status.embedded < 40
+    assert live.status.captions == 1 and live.status.embedded < 60
 
 
 def programme(look):

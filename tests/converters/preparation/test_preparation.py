@@ -4,14 +4,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from PIL import Image
 
+from edgecap.converters.onnx.graphs import to_integers, trace
+from edgecap.converters.preparation import rewrite
 from edgecap.converters.preparation.footage import CHECKS, gather
 from edgecap.converters.preparation.ranges import choose_ranges
 from edgecap.converters.preparation.rewrite import FastBackbone
 from edgecap.converters.preparation.rounding import round_weights
 from edgecap.errors import EdgecapError
+from edgecap.runtime.engines.onnx_engine import open_session
 from edgecap.runtime.model.spec import ModelSpec
+from edgecap.targets import load_target
 from edgecap.training.networks.trunks import BackboneConfig, TrunkBackbone
+from edgecap.training.weights.checkpoint import load_checkpoint
 
 SPEC = ModelSpec(64, 4, 16, 8, 0, 2, 8, 1.0, 0.0)
 
@@ -111,3 +117,31 @@ def test_unreadable_footage_is_not_silently_replaced_by_the_default(tmp_path):
     (tmp_path / "broken.mp4").write_text("no video")
     with pytest.raises(EdgecapError, match="none of the calibration footage"):
         gather([tmp_path], SPEC)
+
+
+@pytest.fixture(scope="module")
+def mobilenet(photos):
+    """Return the built-in backbone, and a few small pictures."""
+    names = "astronaut.png", "coffee.png", "chelsea.png", "motorcycle_left.png"
+    images = [Image.open(photos / name).convert("RGB").resize((96, 96)) for name in names]
+    return load_checkpoint("mobilenet").backbone, np.stack(images)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_levelling_mobilenet_keeps_its_function(mobilenet, monkeypatch, whole):
+    monkeypatch.setattr(rewrite, "correct_biases", lambda *_, **__: None)
+    backbone, pictures = mobilenet
+    fast = FastBackbone(backbone, "onnx")
+    fast.suit_integers(pictures[:2], whole)
+    assert error(fast, backbone.eval(), pictures) < (0.02 if whole else 1e-4)  # padding's colour
+
+
+def test_a_levelled_mobilenet_survives_int8(mobilenet):
+    backbone, pictures = mobilenet
+    fast, inputs = FastBackbone(backbone, "onnx"), {"pixels": pictures[:1]}
+    exact = fast(torch.tensor(pictures[:1]))["features"].numpy()
+    extent = fast.suit_integers(pictures, whole=False)
+    graph = to_integers(trace(fast, inputs), pictures, load_target("pi5"), extent)
+    (found,) = open_session(graph, 1).run(["features"], inputs)
+    assert graph.count(b"QLinearConv") > 80
+    assert np.linalg.norm(found - exact) < 0.15 * np.linalg.norm(exact)  # 0.6 without levelling

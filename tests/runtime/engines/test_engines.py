@@ -12,7 +12,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
 
 from edgecap import Captioner, EdgecapError
-from edgecap.builtin import locate, model_names
+from edgecap.builtin import locate
 from edgecap.runtime.engines import onnx_engine, registry
 from edgecap.runtime.engines.onnx_engine import choose_providers
 from edgecap.runtime.engines.protocol import EngineJob
@@ -134,7 +134,8 @@ def jetson(monkeypatch, tmp_path):
     monkeypatch.setattr(onnxruntime.InferenceSession, "_create_inference_session", fail)
 
 
-def test_providers_that_fail_are_logged_and_never_printed(jetson, capfd, caplog):
+def test_providers_that_fail_are_logged_and_never_printed(jetson, monkeypatch, capfd, caplog):
+    monkeypatch.setattr(onnx_engine, "STATIC_INT8", None)  # which would stay on the processor
     assert Captioner("mobilenet").model.provider == CPU
     assert [record.message for record in caplog.records if record.levelname == "WARNING"] == [
         f"{name} failed (a library is missing); going on without it" for name in (TENSORRT, CUDA)
@@ -164,10 +165,19 @@ def test_a_missing_engine_is_named_with_its_remedy(monkeypatch):
             Captioner(model, engine=engine)
 
 
-@pytest.mark.parametrize("name", [n for n in model_names() if not locate(n, "tflite").is_dir()])
-def test_a_named_model_is_never_swapped_for_another(name):
-    with pytest.raises(EdgecapError, match=f"edgecap export {name} --format tflite"):
-        Captioner(name, engine="litert")
+@pytest.mark.parametrize(
+    ("installed", "board", "engine"),
+    [
+        ("onnxruntime ai_edge_litert", "pi5", "litert"),
+        ("onnxruntime tflite_runtime", "pi5", "onnx"),
+        ("onnxruntime ai_edge_litert", "orin-nano", "onnx"),
+    ],
+)
+def test_the_default_engine_is_the_faster_of_those_here(monkeypatch, installed, board, engine):
+    monkeypatch.setattr(registry, "find_spec", lambda name: name in installed.split())
+    monkeypatch.setenv("EDGECAP_TARGET", board)
+    model = Captioner().model
+    assert (model.name, model.engine_name) == ("mobilenet", engine)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +185,7 @@ def test_a_named_model_is_never_swapped_for_another(name):
     [
         (None, {"engine": "tensorflow"}, "engine must be onnx or litert"),
         (locate("shufflenet", "onnx"), {"engine": "litert"}, "the litert engine cannot run"),
-        (None, {"engine": "litert", "provider": CUDA}, "providers belong to the onnx engine"),
+        (None, {"engine": "litert", "provider": CUDA}, "cannot load the LiteRT delegate"),
         (None, {"provider": "MissingExecutionProvider"}, f"no MissingExecutionProvider.*{CPU}"),
     ],
 )

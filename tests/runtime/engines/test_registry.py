@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -94,3 +95,12 @@ def test_a_litert_backbone_stands_beside_an_onnx_decoder(tmp_path, photos):
     assert mixed.model.engine_name == "litert"
     ours, theirs = (c.caption(photos / "astronaut.png") for c in (mixed, whole))
     assert ours.objects == theirs.objects and ours.text.startswith("a ")
+
+
+def test_the_example_runs_the_backbone_on_its_own_engine(photos):
+    example = Path(__file__).parents[3] / "examples/own_engine.py"
+    done = subprocess.run(
+        [sys.executable, example, photos / "astronaut.png"], capture_output=True, text=True
+    )
+    expected = Captioner("shufflenet", engine="onnx").caption(photos / "astronaut.png")
+    assert done.stdout == f"{expected.text} (on my accelerator)\n", done.stderr

@@ -13,6 +13,7 @@ from edgecap.runtime.events.scenes import INTERVAL
 from edgecap.runtime.live.devices import read_opencv, read_picamera2
 from edgecap.runtime.live.network import read_url
 from edgecap.runtime.live.pacing import Decoding
+from edgecap.runtime.live.rehearsal import Rehearsal
 from edgecap.runtime.live.shots import SHARP_SIZE, Connect, SetupError, Shot, Shots
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.media.stillness import Attention
@@ -29,6 +30,8 @@ def find_camera(source: int | StrPath, fps: float | None) -> tuple[str, Connect]
     if not isinstance(source, int | str | os.PathLike):
         raise EdgecapError(f"cannot watch a {type(source).__name__}; push arrays to stream()")
     text = str(source) if isinstance(source, int) else os.fspath(source).strip()
+    if isinstance(source, Rehearsal):
+        return text, lambda attention: source.play(_decoding(attention))
     if text.isdecimal() and not isinstance(source, os.PathLike):
         return text, lambda _: read_opencv(int(text))
     if text.startswith(("/dev/video", "/dev/v4l/")):
@@ -38,15 +41,17 @@ def find_camera(source: int | StrPath, fps: float | None) -> tuple[str, Connect]
     if os.path.isfile(text):  # noqa: PTH113 - Path raises for a name as long as a pipeline
         return text, partial(_read_file, Path(text), fps)
     if is_url(text):
-        return redact(text), lambda attention: read_url(
-            text, Decoding(attention, detect().decoders)
-        )
+        return redact(text), lambda attention: read_url(text, _decoding(attention))
     if "!" in text and "appsink" in text:
         return redact(text), lambda _: read_opencv(text)
     raise EdgecapError(
         f"{redact(text)}: no such file; give a file, a camera's number, 'picamera2', a URL such as"
         " rtsp://HOST/PATH, or a GStreamer pipeline that ends in appsink"
     )
+
+
+def _decoding(attention: Attention) -> Decoding:
+    return Decoding(attention, detect().decoders)
 
 
 def _read_file(path: Path, fps: float | None, attention: Attention) -> Shots:

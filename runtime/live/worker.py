@@ -55,6 +55,7 @@ class Status:
     skipped: int = 0  # frames that needed no decoding, as the view was still
     decoder: str | None = None  # FFmpeg's name for it, such as "h264" or "h264_v4l2m2m"
     superseded: int = 0  # events that a slow model passed over for a newer one
+    lag: float | None = None  # seconds from the latest look's arrival until it was done with
 
 
 @dataclass(frozen=True)
@@ -254,6 +255,8 @@ class Worker:
         self._looks.append((time, offer.taken))
         self._report(self._follower.add(view, time, timer), timer)
         self.status.embedded += self._follower.embedded - embedded
+        if not offer.past:
+            self.status.lag = monotonic() - offer.taken
         self.status.examined += 1
 
     def _report(self, stretches: Iterable[Stretch], timer: StageTimer) -> None:

@@ -7,6 +7,7 @@ from html import escape
 
 _WIDTH, _RIGHT = 440, 424  # pixels; the drawing's width, and where its axis ends
 _ROW = 22
+_FURTHEST_LIMIT = 4  # times the longest bar; the bars would otherwise shrink to nothing
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Bars:
-    """Horizontal bars, with a dashed line at `limit`."""
+    """Horizontal bars, with a dashed line at the budget `limit`."""
 
     title: str
     bars: Sequence[Bar]
@@ -30,7 +31,8 @@ class Bars:
     def svg(self) -> str:
         labels = [bar.label if len(bar.label) < 36 else "…" + bar.label[-34:] for bar in self.bars]
         left, bottom = 12 + 6.2 * max(map(len, labels)), 4 + _ROW * len(self.bars)
-        axis = _Axis(max(bar.reach for bar in self.bars), left, _RIGHT)
+        longest = max(bar.reach for bar in self.bars)
+        axis = _Axis(max(longest, min(self.limit or 0, _FURTHEST_LIMIT * longest)), left, _RIGHT)
         parts = []
         for tick in axis.ticks:
             parts += [
@@ -44,8 +46,12 @@ class Bars:
                 _box(left, y - 7, axis(bar.value), y + 7, "faint" if bar.faint else "bar"),
                 _line(axis(bar.value), y, axis(bar.reach), y, "reach"),
             ]
-        if self.limit is not None and self.limit <= axis.ticks[-1]:
-            parts.append(_line(axis(self.limit), 0, axis(self.limit), bottom, "limit"))
+        if self.limit is not None:
+            shown, label = self.limit <= axis.ticks[-1], f"budget, {self.limit:g} ms"
+            if shown:
+                parts.append(_line(axis(self.limit), 0, axis(self.limit), bottom, "limit"))
+            parts.append(_line(4, bottom + 26, 28, bottom + 26, "limit"))
+            parts.append(_text(34, bottom + 30, label + ", off the scale" * (not shown), "start"))
         parts.append(_text(_RIGHT, bottom + 30, "milliseconds", "end"))
         return _drawing(self.title, bottom + 36, parts)
 

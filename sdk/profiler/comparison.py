@@ -1,41 +1,74 @@
-"""Two runs, side by side."""
+"""Any number of runs, side by side."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from edgecap.errors import EdgecapError
 from edgecap.profiler.results import Profile
 
 
 @dataclass(frozen=True)
 class Change:
-    """One figure in both runs. For each of them, lower is better."""
+    """One figure in every run."""
 
     name: str
     before: float
     after: float
-    percent: float | None  # None where `before` is zero
+    percent: float | None  # from the first run to the last; None where `before` is zero
+    between: tuple[float, ...] = ()
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        return self.before, *self.between, self.after
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """What changed between two runs, in their figures and in how they were made."""
+    """What changed from run to run, in their figures and in how they were made."""
 
-    changes: tuple[Change, ...]
-    differences: tuple[tuple[str, str, str], ...]  # name, before, after
+    changes: tuple[Change, ...]  # for each of these, lower is better
+    differences: tuple[tuple[str, ...], ...]  # a name, and its value in each run
     before: Profile
     after: Profile
+    between: tuple[Profile, ...] = ()
+    names: tuple[str, ...] = ("before", "after")
+    quality: tuple[Change, ...] = ()
+    budget_ms: float | None = None
+
+    @property
+    def runs(self) -> tuple[Profile, ...]:
+        return self.before, *self.between, self.after
 
 
-def compare(before: Profile, after: Profile) -> Comparison:
-    """Compare two profiles, such as those that `read_profile` returns."""
-    old, new = _figures(before), _figures(after)
-    changes = tuple(
-        Change(name, old[name], new[name], 100 * (new[name] / old[name] - 1) if old[name] else None)
-        for name in old
-        if name in new
-    )
-    was, now = _conditions(before), _conditions(after)
-    rows = ((name, was.get(name, "-"), now.get(name, "-")) for name in was | now)
-    return Comparison(changes, tuple(row for row in rows if row[1] != row[2]), before, after)
+def compare(
+    *runs: Profile, names: Sequence[str] = (), quality: Sequence[Mapping[str, float]] = ()
+) -> Comparison:
+    """Compare profiles, such as those that `read_profile` returns.
+
+    Args:
+        names: What to call each run.
+        quality: Each run's scores by name, to be shown beside its speed.
+    """
+    if len(runs) < 2 or {len(names), len(quality)} - {0, len(runs)}:
+        raise EdgecapError("a comparison needs two runs or more, with any names or scores for each")
+    numbers = [f"run {number + 1}" for number in range(len(runs))]
+    names = names or (numbers if len(runs) > 2 else Comparison.names)
+    facts = [_conditions(run) for run in runs]
+    known = dict.fromkeys(name for each in facts for name in each)
+    rows = ((name, *(each.get(name, "-") for each in facts)) for name in known)
+    differences = tuple(row for row in rows if len(set(row[1:])) > 1)
+    changes, scores = _changes([_figures(run) for run in runs]), _changes(quality)
+    return Comparison(changes, differences, runs[0], runs[-1], runs[1:-1], tuple(names), scores)
+
+
+def _changes(tables: Sequence[Mapping[str, float]]) -> tuple[Change, ...]:
+    changes = []
+    for name in tables[0] if tables else ():
+        if all(name in table for table in tables):
+            first, *between, last = (table[name] for table in tables)
+            percent = 100 * (last / first - 1) if first else None
+            changes.append(Change(name, first, last, percent, tuple(between)))
+    return tuple(changes)
 
 
 def _figures(profile: Profile) -> dict[str, float]:

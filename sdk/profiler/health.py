@@ -6,7 +6,7 @@ from statistics import median
 from edgecap.profiler.results import Profile
 from edgecap.targets.sensors import Limit
 
-_REMEDIES: dict[Limit, str] = {
+REMEDIES: dict[Limit, str] = {
     "heat": "add a heat sink or a fan",
     "power": "use a stronger power supply, or on a Jetson a lower power mode",
 }
@@ -37,7 +37,7 @@ def find_warnings(profile: Profile, steady: bool) -> tuple[str, ...]:
 
 
 def _throttling(profile: Profile) -> Iterator[str]:
-    for limit, remedy in _REMEDIES.items():
+    for limit, remedy in REMEDIES.items():
         if slowed := [moment for moment in profile.moments if limit in (moment.limits or ())]:
             first = slowed[0]
             heat = "" if first.celsius is None or limit != "heat" else f" ({first.celsius:.0f} C)"

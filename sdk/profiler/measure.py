@@ -10,7 +10,7 @@ from time import perf_counter, process_time, sleep
 
 import numpy as np
 
-from edgecap.builtin import DEMO_CLIP
+from edgecap.builtin import DEMO_CLIP, model_names
 from edgecap.captioner import Captioner
 from edgecap.errors import EdgecapError
 from edgecap.profiler.health import find_warnings
@@ -30,6 +30,12 @@ _PROGRESS_SECONDS = 15
 _log = logging.getLogger(__name__)
 
 
+def check_seconds(seconds: float) -> None:
+    """Refuse a run's length if it is out of bounds."""
+    if not 0 < seconds <= MAX_SECONDS:
+        raise EdgecapError(f"seconds must be above 0 and at most {MAX_SECONDS}, not {seconds}")
+
+
 @dataclass(frozen=True)
 class Workload:
     """What to caption, and for how long."""
@@ -42,8 +48,7 @@ class Workload:
     @classmethod
     def of(cls, source: Source, seconds: float, every: float = 0.0) -> "Workload":
         """Check the arguments of a run, and list a folder's files."""
-        if not 0 < seconds <= MAX_SECONDS:
-            raise EdgecapError(f"seconds must be above 0 and at most {MAX_SECONDS}, not {seconds}")
+        check_seconds(seconds)
         if not 0 <= every <= seconds:
             raise EdgecapError(f"every must be from 0 to the run's {seconds:g} seconds")
         if not isinstance(source, str | os.PathLike):
@@ -101,7 +106,10 @@ def profile(
         sensors: Where to read heat, clock and throttling; by default, /sys and the firmware.
     """
     workload = Workload.of(source, seconds, every)
-    loaded = Loaded.of(settings or Settings())
+    settings = settings or Settings()
+    if operators and not settings.engine and settings.model in (None, *model_names()):
+        settings = replace(settings, engine="onnx")  # LiteRT cannot time them
+    loaded = Loaded.of(settings)
     if operators:
         check_engine(loaded.captioner)
     result = measure(loaded, workload, sensors or Sensors())
@@ -154,6 +162,7 @@ def measure(loaded: Loaded, workload: Workload, sensors: Sensors) -> Profile:
         moments=tuple(recorder.moments),
         warnings=(),
         interrupted=interrupted,
+        every=workload.every,
         spans=(
             recorder.span("model load", loaded.started, loaded.ended),
             *recorder.spans_of("first caption", first),

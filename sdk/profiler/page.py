@@ -9,7 +9,7 @@ from edgecap.profiler.report import Result, Section, build_report
 
 
 def to_html(result: Result) -> str:
-    """Return the page for a profile, a sweep or a comparison."""
+    """Return the page for any result."""
     report = build_report(result)
     template = files("edgecap").joinpath("assets/profiler/report.html").read_text(encoding="utf-8")
     page = Template(template).substitute(

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from statistics import median
 
+from edgecap.profiler.cameras import Load
 from edgecap.profiler.charts import Bar, Bars, Chart, Curve
-from edgecap.profiler.comparison import Comparison
+from edgecap.profiler.comparison import Change, Comparison
 from edgecap.profiler.results import Profile, Reading
 from edgecap.profiler.sweeping import Sweep
 from edgecap.runtime.timing import Stage
 
-Result = Profile | Sweep | Comparison
+Result = Profile | Sweep | Comparison | Load
 
 _ADVICE: dict[Stage, str] = {
     "decode": "a smaller picture, such as a camera's substream, or more key frames",
@@ -48,18 +50,22 @@ def build_report(result: Result) -> Document:
     """Put any result into words, tables and charts."""
     if isinstance(result, Sweep):
         return _sweep(result)
+    if isinstance(result, Load):
+        return _load(result)
     return _comparison(result) if isinstance(result, Comparison) else _profile(result)
 
 
 def _profile(profile: Profile) -> Document:
     total, stages = profile.total, profile.stages
     slowest = max(stages, key=lambda stage: stages[stage].mean)
+    latencies = [*stages.items(), ("end to end", total)]
     rows = [
         (name, *map(_number, astuple(latency)), f"{latency.mean / total.mean:.0%}")
-        for name, latency in [*stages.items(), ("end to end", total)]
+        for name, latency in latencies
     ]
+    bars = [Bar(name, latency.p50, latency.p90) for name, latency in latencies]
     charts: list[Chart] = [
-        Bars("p50, with a line to p99", [Bar(n, s.p50, s.p99) for n, s in stages.items()]),
+        Bars("p50, with a line to p90", bars, profile.budget_ms),
         Curve("End to end, ms", "percentile", list(enumerate(profile.percentiles))),
     ]
     header = "stage", "mean", "p50", "p90", "p99", "max", "share"
@@ -71,8 +77,9 @@ def _profile(profile: Profile) -> Document:
         Section("Machine", rows=list(profile.machine.items())),
     ]
     return Document(
-        f"{_number(total.p50)} ms a caption, {profile.captions_per_second:.1f} captions a second",
+        f"{_number(total.p50)} ms a caption, {_rate(profile)}",
         [
+            *_verdict(profile, profile.budget_ms),
             f'{profile.source}: "{profile.text}"',
             f"The slowest stage is {slowest}; try {_ADVICE[slowest]}.",
             "--sweep names the best settings for a --budget-ms.",
@@ -80,6 +87,21 @@ def _profile(profile: Profile) -> Document:
         profile.warnings,
         sections,
     )
+
+
+def _rate(profile: Profile) -> str:
+    if not profile.every:
+        return f"{profile.captions_per_second:.1f} captions a second"
+    # A board that cannot keep the pace runs slower than it was asked to.
+    last_start = profile.moments[-1].seconds - profile.total.mean / 1000
+    return f"one every {max(last_start / max(profile.captions - 1, 1), profile.every):.3g} s"
+
+
+def _verdict(profile: Profile, budget_ms: float | None, name: str = "The run") -> list[str]:
+    if budget_ms is None:
+        return []
+    side, p90 = "within" if profile.fits(budget_ms) else "over", _number(profile.total.p90, "ms")
+    return [f"{name} is {side} the budget of {budget_ms:g} ms: p90 is {p90}."]
 
 
 def _run_facts(profile: Profile) -> list[tuple[str, str]]:
@@ -121,7 +143,7 @@ def _course(moments: Sequence[Reading]) -> Section:
     rows = [
         (
             f"{last.seconds:.0f}",
-            *map(_number, (last.p50, max(m.max for m in group))),
+            *map(_number, (median(m.p50 for m in group), max(m.max for m in group))),
             *(_number(v, missing="-") for v in (last.celsius, last.megahertz, last.memory_mb)),
             _limits(group, missing="-"),
         )
@@ -184,30 +206,69 @@ def _sweep(sweep: Sweep) -> Document:
 
 
 def _comparison(comparison: Comparison) -> Document:
-    runs = {"before": comparison.before, "after": comparison.after}
+    names, runs, budget = comparison.names, comparison.runs, comparison.budget_ms
+    named = list(zip(names, runs, strict=True))
+
+    def rows(changes: Sequence[Change]) -> list[tuple[str, ...]]:
+        return [
+            (k.name, *map(_number, k.values), "" if k.percent is None else f"{k.percent:+.0f}%")
+            for k in changes
+        ]
+
+    bars = [
+        Bar(f"{stage}, {name}", run.stages[stage].p50, run.stages[stage].p90, run is not runs[-1])
+        for stage in comparison.before.stages
+        for name, run in named
+    ]
+    bars += [Bar(f"end to end, {n}", k.total.p50, k.total.p90, k is not runs[-1]) for n, k in named]
+    chart = Bars("p50, with a line to p90", bars, budget)
+    headline = f"From {_number(runs[0].total.p50)} to {_number(runs[-1].total.p50)} ms a caption"
+    if comparison.between:
+        name, fastest = min(named, key=lambda pair: pair[1].total.p50)
+        headline = f"Of {len(runs)} runs, {name} is the fastest, at {_number(fastest.total.p50)} ms"
+    notes = [note for name, run in named for note in _verdict(run, budget, name)]
+    figures = rows(comparison.changes) + rows(comparison.quality)
+    return Document(
+        headline,
+        notes + ["The settings and the machine are the same."] * (not comparison.differences),
+        [f"{name}: {warning}" for name, run in named for warning in run.warnings],
+        [
+            Section("Figures", ("", *names, "change"), figures, [chart]),
+            Section("What differs", ("", *names), comparison.differences),
+        ],
+    )
+
+
+def _load(load: Load) -> Document:
+    header = "camera", "of a core", "lag ms", "most lag", "dropped", "skipped", "captions"
     rows = [
         (
-            change.name,
-            _number(change.before),
-            _number(change.after),
-            "" if change.percent is None else f"{change.percent:+.0f}%",
+            camera.name,
+            f"{camera.core_share:.1%}",
+            *(f"{1000 * lag:.0f}" for lag in (camera.lag, camera.most_lag)),
+            str(camera.dropped),
+            f"{camera.skipped / max(camera.frames, 1):.0%}",
+            str(camera.captions),
         )
-        for change in comparison.changes
+        for camera in load.cameras
     ]
-    bars = [
-        Bar(f"{stage}, {when}", run.stages[stage].p50, run.stages[stage].p90, when == "before")
-        for stage in comparison.before.stages
-        for when, run in runs.items()
-    ]
-    chart = Bars("p50, with a line to p90", bars)
-    before, after = (_number(run.total.p50) for run in runs.values())
+    facts = [(name, str(value)) for name, value in load.settings.given().items()]
+    facts.append(("measured for", f"{load.seconds:.0f} s"))
+    facts.append(("peak memory", _number(load.peak_memory_mb, "MB")))
+    share, count = sum(camera.core_share for camera in load.cameras), len(load.cameras)
     return Document(
-        f"From {before} to {after} ms a caption",
-        [] if comparison.differences else ["The settings and the machine are the same."],
-        [f"{when.title()}: {warning}" for when, run in runs.items() for warning in run.warnings],
+        f"This machine holds about {load.capacity} such camera{'s' * (load.capacity != 1)}",
         [
-            Section("Figures", ("", *runs, "change"), rows, [chart]),
-            Section("What differs", ("", *runs), comparison.differences),
+            f"Watching {count} took {share:.0%} of one core, out of {load.machine['cores']}.",
+            f"The first limit is {load.limit}, of which a fifth is left spare.",
+            "A busy view costs more than a still one, so measure at the busiest time of day.",
+        ],
+        load.warnings,
+        [
+            Section("Cameras", header, rows),
+            Section("Streams", rows=[(camera.name, camera.stream) for camera in load.cameras]),
+            Section("Run", rows=facts),
+            Section("Machine", rows=list(load.machine.items())),
         ],
     )
 

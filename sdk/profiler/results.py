@@ -5,7 +5,7 @@ import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,10 +119,14 @@ class Profile:
     interrupted: bool
     operators: tuple[Operator, ...] = ()
     spans: tuple[Span, ...] = field(default=(), compare=False, repr=False)  # not kept in JSON
+    every: float = 0.0  # seconds from one caption's start to the next; 0 is back to back
+    budget_ms: float | None = None  # for the report to show
 
     def setup(self) -> dict[str, str]:
         """Return how the model was run, for display."""
         facts = self.settings.given() | {"provider": self.provider, "precision": self.precision}
+        if self.every:
+            facts["pace"] = f"every {self.every:g} s"
         return {name: str(value) for name, value in facts.items()}
 
     def fits(self, budget_ms: float) -> bool:
@@ -131,7 +135,7 @@ class Profile:
 
 
 def to_json(result: "DataclassInstance") -> str:
-    """Return a profile, a sweep or a comparison as JSON."""
+    """Return any result as JSON."""
     table = asdict(result, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "spans"})
     head = {"format_version": FORMAT_VERSION, "kind": type(result).__name__.lower()}
     return json.dumps(head | table, indent=1, default=os.fspath) + "\n"
@@ -167,7 +171,7 @@ def read_profile(path: StrPath) -> Profile:
 def _build(kind: Any, table: Mapping[str, Any]) -> Any:
     """Make a dataclass from JSON's values, checking its numbers."""
     for entry in fields(kind):
-        value = table.get(entry.name)
+        value = table.get(entry.name, None if entry.default is MISSING else entry.default)
         number = entry.type in (int, float) or (entry.type == float | None and value is not None)
         if number and not (isinstance(value, int | float) and math.isfinite(value)):
             raise ValueError(f"{entry.name} is {value!r}")

@@ -5,7 +5,7 @@ from edgecap.runtime.tables import aligned
 
 
 def to_text(result: Result) -> str:
-    """Return the tables of a profile, a sweep or a comparison, and then what they come to."""
+    """Return the tables of any result, and then what they come to."""
     report = build_report(result)
     # The answer goes last, where a terminal leaves it in view.
     ending = [report.headline, *report.notes, *(f"Warning: {text}" for text in report.warnings)]

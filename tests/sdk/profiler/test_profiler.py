@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -25,6 +26,7 @@ from edgecap.profiler import (
     sweep,
     to_html,
     to_json,
+    to_markdown,
     to_text,
     to_trace,
 )
@@ -110,6 +112,27 @@ def test_a_paced_run_leaves_the_pause_between_captions():
     starts = [span.start for span in result.spans if span.name == "caption"]
     assert len(starts) == 3
     assert all(later - earlier >= 199_000 for earlier, later in pairwise(starts))
+    claimed = float(re.search(r"one every (\S+) s", to_text(result))[1])
+    assert claimed == pytest.approx((starts[-1] - starts[0]) / 2e6, rel=0.3)
+    assert "captions a second" not in to_text(result)
+
+
+def test_a_row_of_the_course_gives_the_median_of_its_readings(run):
+    result = long_run(run, lambda index: {"p50": 90} if index % 10 == 9 else {})
+    assert ["60", "20.0", "25.0"] in [line.split()[:3] for line in to_text(result).splitlines()]
+
+
+@pytest.mark.parametrize(("budget", "side"), [(1e6, "within"), (0.001, "over")])
+def test_the_budget_is_named_wherever_it_lies(run, budget, side):
+    page = to_html(replace(run, budget_ms=budget))
+    assert f"is {side} the budget of {budget:g} ms" in page
+    assert f">budget, {budget:g} ms" in page
+
+
+def test_markdown_keeps_names_as_text(run):
+    text = to_markdown(compare(run, replace(run, source="a|b\n<i>*.mp4"), run))
+    assert "| source | carphone\\_pristine.mp4 | a\\|b \\<i\\>\\*.mp4 | carphone" in text
+    assert "|  | run 1 | run 2 | run 3 | change |" in text
 
 
 def test_a_folders_files_are_taken_in_turns(tmp_path, photos):
@@ -296,7 +319,7 @@ def test_reports_draw_offline_in_a_browser_and_keep_names_as_text(run, swept, tm
     hot = replace(long_run(run, heating), source=name)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, requests = browser.new_page(viewport={"width": 400, "height": 800}), []
+        page, requests = browser.new_page(viewport={"width": 360, "height": 800}), []
         page.on("request", lambda request: requests.append(request.url))
         for result, charts, text in [
             (swept, 1, swept.best.settings.flags()),
@@ -307,9 +330,11 @@ def test_reports_draw_offline_in_a_browser_and_keep_names_as_text(run, swept, tm
             page.goto((tmp_path / "report.html").as_uri())
             assert text in page.inner_text("body")
             assert page.locator("svg:visible").count() == charts
-            assert page.evaluate("document.documentElement.scrollWidth") <= 400
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360
+            boxes = page.locator("section > div")
+            assert boxes.evaluate_all("all => all.every(k => k.scrollWidth <= k.clientWidth)")
         assert "Heat throttled" in page.inner_text(".warnings")
         widths = [bar.bounding_box()["width"] for bar in page.locator(".bar").all()]
-        medians = np.array([stage.p50 for stage in run.stages.values()])
+        medians = np.array([stage.p50 for stage in (*run.stages.values(), run.total)])
         assert widths == pytest.approx(medians * max(widths) / medians.max(), abs=1)
     assert set(requests) == {(tmp_path / "report.html").as_uri()}

@@ -1,9 +1,10 @@
-"""Time caption, timeline, push, folders, features and export, from Python and as commands.
+"""Time caption, embed, timeline, push, index, search and export, from Python and as commands.
 
 The videos are a street scene scaled to each size: H.264 at 25 fps, without B-frames and with a
 key frame every 2 s, as cameras record. Needs ffmpeg on the PATH and 2 GB of disk.
 """
 
+import io
 import shutil
 import subprocess
 import tempfile
@@ -136,6 +137,35 @@ class Bench:
                 time.sleep(1 / 30)
         return f"{python:.1f}", f"{np.median(pushes):.2f}", f"{max(pushes):.2f}"
 
+    def forms(self, video: Path) -> dict[str, str]:
+        """Time `caption` on one picture in each form that it takes, and `embed`."""
+        with av.open(str(video)) as container:
+            frame = next(container.decode(video=0))
+        caption, image, jpeg = self.captioner.caption, frame.to_image(), io.BytesIO()
+        image.save(jpeg, "JPEG")
+        bgr, packed = frame.to_ndarray(format="bgr24"), frame.to_ndarray(format="yuyv422")
+        work = {
+            "BGR": partial(caption, bgr),
+            "BGRA": partial(caption, frame.to_ndarray(format="bgra")),
+            "Grey": partial(caption, frame.to_ndarray(format="gray")),
+            "NV12": partial(caption, frame.to_ndarray(format="nv12"), color="nv12"),
+            "I420": partial(caption, frame.to_ndarray(format="yuv420p"), color="i420"),
+            "YUYV": partial(caption, packed, color="yuyv"),
+            "JPEG bytes": partial(caption, jpeg.getvalue()),
+            "Pillow image": partial(caption, image),
+            "PyAV frame": partial(caption, frame),
+            "A `box` in BGR": partial(caption, bgr, box=(0.3, 0.3, 0.5, 0.7)),
+            "`embed` of BGR": partial(self.captioner.embed, bgr),
+        }
+        return {name: f"{self.call(each, tries=5):.1f}" for name, each in work.items()}
+
+    def history(self, folder: Path) -> Sequence[str]:
+        """Time the commands that index a folder, find it indexed, and search it."""
+        with tempfile.TemporaryDirectory() as history:
+            index = *EDGECAP, "index", folder, "--history", history, "--threads", self._threads
+            lines = index, index, (*EDGECAP, "search", "street", "--history", history)
+            return [f"{run_process(*line).milliseconds(self._clock):.0f}" for line in lines]
+
     def features(self, folder: Path) -> Sequence[str]:
         """Time the features that training makes of each file, and finding them in the cache."""
         import torch
@@ -165,6 +195,7 @@ class Bench:
 def main(threads: int, long: bool, workstation: bool, clock: str, work: Path) -> None:
     media, bench = Media(work / "media"), Bench(threads, clock)
     print_conditions(threads, clock, "onnxruntime", "av")
+    print(f"The engine is {bench.captioner.model.engine_name}.\n")
     print_table(
         ["`caption`", "Python, ms", "Of that, decoding", "Command, ms", "Command's peak, MB"],
         [
@@ -184,11 +215,20 @@ def main(threads: int, long: bool, workstation: bool, clock: str, work: Path) ->
         ["Arrays", "`caption` of one, ms", "`push`, median ms", "`push`, longest ms"],
         [(size, *bench.arrays(media.video(size))) for size in SIZES],
     )
+    forms = [bench.forms(media.video(size)) for size in SIZES]
+    print_table(["One picture, ms", *SIZES], [(k, *(each[k] for each in forms)) for k in forms[0]])
     files = {"720p videos of 10 s": media.video("720p"), "12-megapixel photos": media.photo()}
     print_table(
         ["Folder", "Python, ms a file", "Command, ms a file", "Command's peak, MB"],
         [
             (f"{FOLDER_FILES} {name}", *bench.folder(media.folder_of(file)))
+            for name, file in files.items()
+        ],
+    )
+    print_table(
+        ["Commands, ms", "`index`", "`index` again", "`search`"],
+        [
+            (f"{FOLDER_FILES} {name}", *bench.history(media.folder_of(file)))
             for name, file in files.items()
         ],
     )

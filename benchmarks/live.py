@@ -1,6 +1,6 @@
-"""Watch a 720p 30 fps RTSP stream: latency, memory, processor time and recovery.
+"""Watch a 720p 30 fps RTSP stream: latency, memory and recovery.
 
-Needs mediamtx on the PATH. It takes about two and a half minutes more than --minutes.
+Needs mediamtx on the PATH. It takes about a minute more than --minutes.
 """
 
 import logging
@@ -31,7 +31,7 @@ from edgecap.runtime.model.spec import Graph
 WIDTH, HEIGHT, FPS = 1280, 720, 30
 PHOTOS = ("chelsea", "coffee", "rocket", "astronaut")
 SCENE_SECONDS, KEYFRAME_SECONDS = 4, 2
-WARM_UP, COST_SECONDS, OUTAGE = 5, 32, 12  # seconds; the outage lets the back-off reach its longest
+WARM_UP, OUTAGE = 5, 12  # seconds; the outage lets the back-off reach its longest
 
 
 class Slowed:
@@ -116,21 +116,6 @@ def render(path: Path, photos: tuple[str, ...], pan: int) -> Path:
     return path
 
 
-def cost(name: str, camera: RtspCamera, model: str) -> None:
-    """Print the share of a core that watching takes, beside a process that only decodes."""
-    with viewing("decode", camera, model) as decode, viewing("watch", camera, model) as watch:
-        time.sleep(WARM_UP)
-        before = [sum(viewer.process.cpu_times()[:2]) for viewer in (decode, watch)]
-        time.sleep(COST_SECONDS)
-        after = [sum(viewer.process.cpu_times()[:2]) for viewer in (decode, watch)]
-    alone, both = (100 * (b - a) / COST_SECONDS for a, b in zip(before, after, strict=True))
-    print_row(
-        f"Share of a core added to decoding, {name}",
-        f"{both - alone:.1f}% ({both:.1f}% against {alone:.1f}%)",
-        "10%",
-    )
-
-
 def soak(camera: RtspCamera, viewers: dict[str, Viewer], minutes: float) -> None:
     time.sleep(WARM_UP)
     began = time.monotonic()
@@ -182,20 +167,17 @@ def main(model: str, minutes: float) -> None:
     print_row("---", "---", "---")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with RtspCamera(render(folder / "still.mp4", PHOTOS[:1], 0), folder) as camera:
-            cost("still scene", camera, model)
-        with RtspCamera(render(folder / "moving.mp4", PHOTOS, 2), folder) as camera:
-            cost("constant motion", camera, model)
-            with viewing("watch", camera, model) as watch:
-                with viewing("slowed", camera, model) as slowed:
-                    soak(camera, {"full speed": watch, "inference 10x slower": slowed}, minutes)
-                recover("killed", watch, camera.kill, camera.start)
-                recover(
-                    "stalled",
-                    watch,
-                    lambda: camera.server.send_signal(signal.SIGSTOP),
-                    lambda: camera.server.send_signal(signal.SIGCONT),
-                )
+        video = render(folder / "moving.mp4", PHOTOS, 2)
+        with RtspCamera(video, folder) as camera, viewing("watch", camera, model) as watch:
+            with viewing("slowed", camera, model) as slowed:
+                soak(camera, {"full speed": watch, "inference 10x slower": slowed}, minutes)
+            recover("killed", watch, camera.kill, camera.start)
+            recover(
+                "stalled",
+                watch,
+                lambda: camera.server.send_signal(signal.SIGSTOP),
+                lambda: camera.server.send_signal(signal.SIGCONT),
+            )
 
 
 if __name__ == "__main__":

@@ -19,11 +19,12 @@ from edgecap.runtime.live.losses import RTP_OPTIONS, noticing_losses
 from edgecap.runtime.live.mjpeg import play_pictures
 from edgecap.runtime.live.pacing import Player
 from edgecap.runtime.live.playing import play
-from edgecap.runtime.live.shots import SHARP_SIZE, PasswordError, SetupError, Shot, Shots
+from edgecap.runtime.live.shots import PasswordError, SetupError, Shot, Shots
 from edgecap.runtime.media.containers import MAX_PIXELS, Upload, open_input
 from edgecap.runtime.media.photos import read_photo
 
 _POLL = 1.0  # seconds between requests for a snapshot
+_SNAPSHOT_SIZE = 1080  # pixels; small subjects are cut out of it
 _SNAPSHOT_BYTES = 32 << 20
 _PREAMBLE_BYTES = 1 << 16  # of text before a stream's first picture
 _REFUSED = av.HTTPUnauthorizedError, av.HTTPForbiddenError
@@ -127,7 +128,7 @@ def _read_reply(
         if _PHOTO.match(head) and 0 < reply.size < _SNAPSHOT_BYTES:
             file = Upload("the snapshot", io.BytesIO(b"".join(iter(reply.read, b""))))
             reply.check()
-            if photo := read_photo(file, SHARP_SIZE, MAX_PIXELS):
+            if photo := read_photo(file, _SNAPSHOT_SIZE, MAX_PIXELS):
                 if photo[1]:
                     raise EdgecapError("the snapshot is cut short; check the network")
                 yield Shot(photo[0])

@@ -14,6 +14,7 @@ from edgecap.runtime.media.containers import picture_shape
 from edgecap.runtime.media.packets import Coded, Track
 
 CHEAP_PIXELS = 8_000_000  # in a whole clip (four 1080p frames); short cuts would save little
+_DEAR_PIXELS = 100_000_000  # likewise (2 s of 1080p); decoding is then nearly all of the time
 _REORDER_FRAMES = 16  # the furthest that a codec stores a frame from where it is shown
 
 
@@ -63,6 +64,8 @@ def plan(
         chosen = choose_exactly(table.times, start, end, count)
     else:
         chosen = choose_cheaply(table.times, table.keys, start, end, count)
+        if pixels >= _DEAR_PIXELS:
+            chosen = stop_early(chosen, table.times, table.keys, start, end, count)
     return runs(chosen, table.keys)
 
 
@@ -132,6 +135,21 @@ def choose_cheaply(
             time = latest(between(times, low, high), middle)
         chosen.append(time)
     return chosen
+
+
+def stop_early(
+    chosen: list[int], times: list[int], keys: list[int], start: int, end: int, count: int
+) -> list[int]:
+    """Move each frame at which decoding stops to the beginning of its stretch."""
+    if len(chosen) != count:
+        return chosen
+    moved = list(chosen)
+    for index, slot in enumerate(slots(start, end, count)):
+        time, key = chosen[index], latest(keys, chosen[index])
+        if index + 1 == count or latest(keys, chosen[index + 1]) != key:
+            earlier = between(times, max(_earliest(slot, moved[:index]), key), time)
+            moved[index] = earlier[0] if earlier and index else time
+    return moved
 
 
 def runs(chosen: list[int], keys: list[int]) -> list[Run]:

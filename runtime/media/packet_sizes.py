@@ -17,7 +17,7 @@ _SMALL = 0.01  # the mean packet over a key frame; rate control could hide a vis
 _STEADY = 1.8  # how far a second of packets may usually stray from what was expected
 _LEAST_ALARM, _MOST_ALARM = 0.6, 2.4  # how far it may ever stray
 _LEAST_SPIKE = 0.15  # in one packet, which is all that something costs if it appears and stays put
-_HEADROOM = 1.5  # of an alarm over what calm groups have reached
+_HEADROOM, _SPIKE_HEADROOM = 1.5, 2.0  # of an alarm over what calm groups have reached
 _REMEMBERED = 5  # groups
 _FEWEST, _MOST = 4, 60  # packets that are taken for a second
 _LONGEST_GROUP = 3600  # packets; key frames may never come
@@ -55,7 +55,7 @@ class PacketSizes:
         if self.trusted:
             strays, spikes = zip(*(k for k in self._reached if k[0] <= _STEADY), strict=True)
             self._stray_alarm = min(max(_HEADROOM * max(strays), _LEAST_ALARM), _MOST_ALARM)
-            self._spike_alarm = max(_HEADROOM * max(spikes), _LEAST_SPIKE)
+            self._spike_alarm = max(_SPIKE_HEADROOM * max(spikes), _LEAST_SPIKE)
 
     def add(self, size: int) -> bool:
         """Take the size of a packet that is no key frame, and return whether it is no news."""
@@ -75,6 +75,10 @@ class PacketSizes:
         """Return whether a good part of the last second's excess came before the key frame."""
         earlier = islice(self._excess, max(len(self._excess) - len(self._group), 0))
         return sum(earlier) > self._stray_alarm / 3
+
+    def settle(self) -> None:
+        """Count nothing so far towards an alarm, as it has been decoded."""
+        self._excess.clear()
 
     def forget(self) -> None:
         """Trust nothing until it has been shown again."""

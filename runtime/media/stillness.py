@@ -101,6 +101,8 @@ class Gate(Generic[T]):
         """Return whether the group that starts here may be held."""
         seconds = time - self._key[0]
         self._sizes.begin(size, seconds, learn=calm and not self._eventful)
+        if not self._held:
+            self._sizes.settle()
         self._key, self._eventful = (time, size), False
         return calm and self._sizes.trusted and 0 < seconds <= self._longest
 

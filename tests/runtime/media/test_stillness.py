@@ -46,9 +46,10 @@ def test_something_that_appears_on_a_key_frame_and_stays_put_is_dated_rightly(ro
     assert watcher.visited[0] == pytest.approx(18, abs=0.15)
 
 
-def feed(sizes, differs=lambda _: False, urgent=()):
+def feed(sizes, differs=lambda _: False, urgent=(), visit=()):
     """Return the numbers of the packets that are decoded, at 10 a second and 20 a group."""
-    gate, decoded = Gate(Attention(lambda: True, differs), lambda key: key, 5), []
+    decoded = []
+    gate = Gate(Attention(lambda: not decoded or decoded[-1] not in visit, differs), int, 5)
     for number, size in enumerate(sizes):
         key = number % 20 == 0
         size = 40_000 if key else size
@@ -59,7 +60,9 @@ def feed(sizes, differs=lambda _: False, urgent=()):
 @given(st.integers(0, 380), st.integers(10, 300), st.randoms())
 def test_every_packet_of_a_visit_is_decoded_once_in_order_from_a_key_frame(start, usual, random):
     visit = range(start, start + 10)
-    decoded = feed(usual + random.randint(0, 6) + 120 * (n in visit) for n in range(400))
+    decoded = feed(
+        [usual + random.randint(0, 6) + 120 * (n in visit) for n in range(400)], visit=visit
+    )
     assert decoded == sorted(set(decoded))
     assert all(number % 20 == 0 or number - 1 in decoded for number in decoded)
     assert set(visit) <= set(decoded)

@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 from edgecap.errors import EdgecapError, EmptyFileError
 from edgecap.runtime.media import decoding, frame_selection, packets, steady_frames
 from edgecap.runtime.media.containers import Upload
+from edgecap.runtime.media.frame_selection import choose_cheaply, stop_early
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.media.video import FrameReader, sample_clip
 from edgecap.runtime.timing import StageTimer
@@ -609,3 +610,9 @@ def test_a_span_may_overhang_the_end_but_not_start_there(make):
 def test_a_senseless_rate_is_refused(make, fps):
     with pytest.raises(EdgecapError, match="fps must be"):
         sample(make("pi.h264"), fps=fps)
+
+
+def test_decoding_a_large_short_clip_stops_where_its_last_part_begins():
+    times, keys = list(range(48)), [0]
+    chosen = choose_cheaply(times, keys, 0, 48, 4)
+    assert stop_early(chosen, times, keys, 0, 48, 4) == [*chosen[:3], 36] < chosen

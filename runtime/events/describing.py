@@ -68,9 +68,8 @@ class Describer:
             doubt = None if event.vacated else np.mean(doubts, axis=0)
             evidence = evidence_of(objects, list(self.pipeline.spec.objects), doubt)
             told = [Sight(sight.features, evidence, objects) for sight in sights]
-            has_person = any(each.label == PERSON for each in objects)
-            if has_person and event.watcher is self.pipeline and event.moments[-1].close_up:
-                # From a person's close-up a tiny model guesses at a place: a court, a locker room.
+            if event.moments[-1].subject and any(each.label == PERSON for each in objects):
+                # From a person's close-up a model guesses at a place: a court, a locker room.
                 told = [told[0], told[0], *told]
         sentence = self.pipeline.describe(told, timer, transcript, _wanted(event, objects))
         if objects is not None:  # the sentence may have found a better name for one
@@ -130,10 +129,17 @@ def illustrated(caption: Caption, moment: Moment) -> Caption:
 
 
 def _wanted(event: Event, objects: Sequence[Detection] | None) -> str:
-    """Return a word that following has made sure of, where the decoder alone would hedge."""
-    if objects and len(objects) == 1 and objects[0].label in SPECIES and objects[0].track:
-        return objects[0].label if objects[0].score >= _SURE_SPECIES else ""
-    return EMPTY if event.vacated else ""
+    """Return a word that following has made sure of, where the decoder might leave it out."""
+    if not objects:
+        return EMPTY if event.vacated else ""
+    newest = max(objects, key=lambda each: each.track or 0)
+    if not newest.track or any(each.label == PERSON for each in objects):
+        return ""
+    # The sentence would be of the largest, which may have been parked there for hours.
+    beside = len({family(each.label) for each in objects}) > 1 and not event.new_scene
+    return (
+        newest.label if beside or (newest.label in SPECIES and newest.score > _SURE_SPECIES) else ""
+    )
 
 
 def _second_opinion(

@@ -91,7 +91,7 @@ class Looker:
             sign
             for sign in kept
             if sign.found.label != ANIMAL
-            or all(inside(sign.found.box, box) < 0.7 for box in people)
+            or all(inside(sign.found.box, box) < 0.5 for box in people)
         ]
 
     def _signs(self, glimpse: Glimpse) -> Iterable[Sign]:

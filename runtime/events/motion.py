@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgecap.runtime.arrays import Array, Floats
-from edgecap.runtime.events.boxes import clusters, likeness, patch, pooled, uncropped
+from edgecap.runtime.events.boxes import area, clusters, likeness, patch, pooled, uncropped
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.media.views import Box, View
 
@@ -23,6 +23,7 @@ _NIGHT = 48  # grey levels
 _SHAKE = 0.15  # cells that an edge may move
 _FEWEST = 4  # cells that make a blob
 _LARGE = 100  # cells; so many are looked at even where nothing was ever found
+_LARGEST = 0.35  # of the view; a larger blob is more likely weather than one thing
 
 # Seconds over which each is learnt.
 _BACKGROUND, _BEHIND_MOTION, _NOISE, _RESTLESS, _DULL = 2.0, 20.0, 8.0, 10.0, 60.0
@@ -160,7 +161,7 @@ class Background:
         blobs = map(self._blob, clusters(pooled(self._foreground, TILE) > 1.5 / TILE**2))
         return sorted(filter(None, blobs), key=lambda blob: -blob.interest)
 
-    def learn(self, occupied: Iterable[Box]) -> None:
+    def learn(self, blobs: Iterable[Blob], occupied: Iterable[Box]) -> None:
         """Take the picture into the background, except where something is known to stand."""
         passed = self.time - self.last_time
         step = min(passed, 0.5)  # a long gap says little about what came at its end
@@ -170,6 +171,9 @@ class Background:
         rate = np.full_like(free, _rate(passed, _BACKGROUND))
         rested = self._stirred[self._foreground] <= self.time - _ABSORBED
         rate[self._foreground] = np.where(rested, 1, _rate(step, _BEHIND_MOTION))
+        for blob in blobs:  # the plain middle of something large passes for a change of light
+            if blob.rest < _ABSORBED and area(blob.box) < _LARGEST:
+                patch(rate, blob.box)[:] = _rate(step, _BEHIND_MOTION)
         self._mean += free * rate * (self.levels - self._mean)
         noise = np.minimum(self._step, self._limit) - self._noise
         self._learnt += 1  # the first looks count for more, or a gale would be news for seconds

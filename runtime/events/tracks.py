@@ -39,7 +39,8 @@ _GONE_AT_EDGE, _GONE = HOLD_SECONDS, 1.2  # its place is bare; within the view i
 _GONE_UNSEEN = 10.0  # something is there, but no longer looks like it
 _UNPROVEN = 3.0  # since it was first seen, if the vote is still open
 
-_UNCHANGED = 0.55  # likeness to its last sighting
+# Likeness to its last sighting: enough, and enough even where it seems to have gone.
+_UNCHANGED, _IDENTICAL = 0.55, 0.9
 _LEEWAY = 0.15  # of its own size, by which something must clear a zone to have left it
 
 
@@ -295,8 +296,9 @@ def _unchanged(track: Track, ground: Ground) -> bool:
     if background.filled(track.anchor) < FILLED / 2:
         return track.at_home
     if not track.at_home:
-        return same > max(_UNCHANGED, background.bare(track.anchor))
-    return same > (0.9 if ground.blob_at(track.anchor)[1] > SNUG else _UNCHANGED)
+        least = _IDENTICAL if background.is_plainer(track.anchor) else _UNCHANGED
+        return same > max(least, background.bare(track.anchor))
+    return same > (_IDENTICAL if ground.blob_at(track.anchor)[1] > SNUG else _UNCHANGED)
 
 
 def _vote(sign: Sign, ground: Ground) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgecap.runtime.arrays import Floats
+from edgecap.runtime.arrays import Array, Floats
 from edgecap.runtime.caption import Blank
 from edgecap.runtime.events.blank import Thumbnail
 from edgecap.runtime.events.boxes import area, inside, overlap, pooled, union
@@ -47,7 +47,7 @@ _BLACK = 12  # grey levels; a picture darker than this is blank whatever can be 
 SMALL = 0.15  # of the picture; a smaller subject is better seen in a crop
 _PLAIN, _FILLING = 0.03, 0.25  # likewise: it may show in the whole view; it needs no margin
 _DOUBTED = 0.3  # a crop's score, below which the whole view was mistaken
-BEYOND_DOUBT = 0.9
+BEYOND_DOUBT = 0.9  # a score that needs no second look
 _CHECKS = 3  # crops for a new scene's doubtful objects
 
 
@@ -92,7 +92,8 @@ class Watcher:
         loose = (
             b.rest < _TRIED or all(inside(b.box, box) < 0.5 for box in boxes) for b in self._blobs
         )
-        return self.lost or not self.steady or any(loose) or not self.tracker.is_settled(time)
+        unsure = self.lost or not self.steady or self._adjusting > 0
+        return unsure or any(loose) or not self.tracker.is_settled(time)
 
     def differs(self, view: View) -> bool:
         """Return whether a picture is news. Any thread may ask."""
@@ -128,7 +129,7 @@ class Watcher:
             self._follow(view, [Glimpse(WHOLE, look.sight)] * fresh, background, timer)
         self._judge(background, look)
         if following:
-            background.learn(occupied(self.tracker.sure, self._blobs))
+            background.learn(self._blobs, occupied(self.tracker.sure, self._blobs))
         timer.lap("preprocess")
         return replace(look, time=time)
 
@@ -187,7 +188,7 @@ class Watcher:
         self.steady = self.lost = self.altered = False
         return self._background
 
-    def _hidden(self, levels: Floats) -> np.ndarray:
+    def _hidden(self, levels: Floats) -> Array:
         hidden = self.looker.regions.hidden(WHOLE, levels.shape[1], len(levels))
         for axis in 0, 1:  # a cell on the border is a blend of both sides
             grid = hidden.swapaxes(0, axis)
@@ -254,9 +255,8 @@ class Watcher:
             crops.append(crop_of([*doubtful, *new][0], self._turn + 1))
         earned = _CROP_RATE * (background.time - background.last_time)
         self._credit = min(self._credit + earned, _CROP_CREDIT)
-        crops = list(dict.fromkeys(crops))[
-            : max(0, int(self._credit + _CROP_LOAN * bool(doubtful)))
-        ]
+        allowed = max(0, int(self._credit + _CROP_LOAN * bool(doubtful)))
+        crops = list(dict.fromkeys(crops))[:allowed]
         self._credit -= len(crops)
         return crops
 

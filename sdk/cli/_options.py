@@ -39,14 +39,14 @@ def region_options(command: Callable[..., None]) -> Callable[..., None]:
     zone = click.option(
         "--zone",
         "zones",
-        metavar="NAME=X,Y,…",
+        metavar="NAME=X,Y,...",
         multiple=True,
         callback=_zones,
         help="A named region; entering it is an event. May be repeated.",
     )
     ignore = click.option(
         "--ignore",
-        metavar="X,Y,…",
+        metavar="X,Y,...",
         multiple=True,
         help="A region to disregard, in fractions: two corners, or a polygon's. May be repeated.",
     )

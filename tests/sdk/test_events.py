@@ -110,6 +110,11 @@ def test_a_plain_view_under_a_cloud_is_not_a_covered_lens(captioner):
     assert [(event.start, event.blank) for event in events] == [(0, None), (2.75, "featureless")]
 
 
+def test_lights_going_out_are_told_at_once(captioner):
+    events = captioner.timeline([VIEW] * 6 + [VIEW // 40] * 8, fps=4)
+    assert [(event.start < 2, event.blank) for event in events] == [(True, None), (True, "dark")]
+
+
 def test_a_ticking_clock_soon_costs_no_backbone(captioner):
     def clock(look):
         return cv2.putText(VIEW.copy(), f"{look // 4 % 10}", (9, 20), 0, 0.45, (255,) * 3)

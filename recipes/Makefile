@@ -98,8 +98,15 @@ done/siglip-reward: done/siglip-distill
 	$(call train,siglip,reward)
 	touch $@
 
-done/siglip-bundles: done/siglip-reward $(HERE)/names.toml
-	$(PYTHON) $(HERE)/make_lexicon.py runs/siglip/reward/best --cache cache \
+# One round leaves the student vaguer than the forecast that it learns from.
+done/siglip-again: done/siglip-reward
+	$(call train,siglip,reward,out=runs/siglip/again seed=1 reward.init=runs/siglip/reward/best \
+		reward.author=runs/siglip/distill/best reward.findable=0.8 \
+		reward.schedule.steps_per_epoch=6500 reward.schedule.learning_rate=1.2e-3)
+	touch $@
+
+done/siglip-bundles: done/siglip-again $(HERE)/names.toml
+	$(PYTHON) $(HERE)/make_lexicon.py runs/siglip/again/reward/best --cache cache \
 		$(NAMES:%=--limit %) --out runs/siglip/named
 	$(PYTHON) $(HERE)/embed_model.py runs/siglip/named $(OUT)/siglip
 	touch $@

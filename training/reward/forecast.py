@@ -4,6 +4,7 @@ This is kernel ridge regression in Nyström's form. From a few thousand clips, i
 new ones better than a network that is rewarded on them directly.
 """
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -47,7 +48,8 @@ class Forecast:
             slopes.append((block - means[-1][:, None]) @ fit)
         self._means, table = torch.cat(means), torch.cat(slopes)
         # Similar captions score alike, so a few hundred themes stand for them all.
-        self._themes = torch.svd_lowrank(table @ factor.T, min(_THEMES, *table.shape))[0]
+        themes = min(math.ceil(_THEMES * sharpness), *table.shape)
+        self._themes = torch.svd_lowrank(table @ factor.T, themes)[0]
         self._weights = whitening @ (table.T @ self._themes)
 
     def __call__(self, clips: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ done/%-reward: done/%-distill
 	touch $@
 
 done/shufflenet-bundles: FORMS := --tflite
-done/mobilenet-bundles: FORMS := --tflite --calibration data/train.jsonl
+done/mobilenet-bundles: FORMS := --calibration data/train.jsonl
 done/%-bundles: done/%-reward
 	$(PYTHON) $(HERE)/embed_model.py runs/$*/reward/best $(OUT)/$* $(FORMS)
 	touch $@

@@ -131,10 +131,12 @@ def _choose_built_in(
         kinds = [kind for kind in BUILT_IN if kind.installed] or list(BUILT_IN)
     forms = sorted((kind.format for kind in kinds), key=lambda form: form != best)
     names = [model] if model else [DEFAULT_MODEL, *model_names()]
-    for form in forms:
-        for name in names:
-            if locate(name, form).is_dir():
-                return name, form
+    choices = [(name, form) for form in forms for name in names]
+    if best != board.format:  # a faster engine is no reason for a lesser model
+        choices.sort(key=lambda choice: names.index(choice[0]))
+    for name, form in choices:
+        if locate(name, form).is_dir():
+            return name, form
     raise EdgecapError(
         f"{names[0]} has no built-in {forms[0]} bundle; make one on a workstation with "
         f"`edgecap export {names[0]} --format {forms[0]} --out FOLDER`"

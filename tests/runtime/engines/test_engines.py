@@ -176,8 +176,14 @@ def test_a_missing_engine_is_named_with_its_remedy(monkeypatch):
 def test_the_default_engine_is_the_faster_of_those_here(monkeypatch, installed, board, engine):
     monkeypatch.setattr(registry, "find_spec", lambda name: name in installed.split())
     monkeypatch.setenv("EDGECAP_TARGET", board)
-    model = Captioner().model
-    assert (model.name, model.engine_name) == ("mobilenet", engine)
+    assert Captioner("shufflenet").model.engine_name == engine
+    assert Captioner().model.name == "mobilenet"
+
+
+@pytest.mark.parametrize("name", [n for n in model_names() if not locate(n, "tflite").is_dir()])
+def test_a_bundle_that_does_not_ship_is_named_with_its_export(name):
+    with pytest.raises(EdgecapError, match=f"edgecap export {name} --format tflite"):
+        Captioner(name, engine="litert")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
 
 from edgecap import Captioner, EdgecapError
-from edgecap.builtin import locate
+from edgecap.builtin import locate, model_names
 from edgecap.runtime.engines import onnx_engine, registry
 from edgecap.runtime.engines.onnx_engine import choose_providers
 from edgecap.runtime.engines.protocol import EngineJob

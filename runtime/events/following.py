@@ -208,7 +208,8 @@ class Follower:
         more = cast.total() > self._cast.total()
         if cast.keys() == self._cast.keys():
             self._recounted = time if self._recounted is None else self._recounted
-            if now - self._recounted < (_MORE if more else _FEWER):
+            going = any(track.missing is not None for track in tracker.present)  # the last, too
+            if now - self._recounted < (_MORE if more else _FEWER) or (going and not more):
                 return None
         start = time
         if more:

@@ -12,13 +12,14 @@ import av
 import numpy as np
 
 from edgecap import Captioner
-from edgecap.builtin import locate, model_names
+from edgecap.builtin import DEFAULT_MODEL, SIGLIP, locate, model_names
 from edgecap.runtime.arrays import Array, Floats, Pixels
 from edgecap.runtime.engines.registry import engine_named, installed_engines
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.sampling import spread
 
 SMALL_MODEL = "shufflenet"  # the one that the plain export, the student and ncnn are matched to
+EXPORTED = f"{DEFAULT_MODEL}-tflite"  # the bundle that is too much for the wheel
 
 Given = Sequence[Pixels] | Path  # decoded BGR frames to time, or a file to score
 Run = Callable[[Given], str]
@@ -53,6 +54,16 @@ def read_frames(path: Path, count: int) -> list[Pixels]:
 def load_edgecap(model: str, engine: str, job: Job) -> Run:
     captioner = Captioner(model, threads=job.threads, engine=engine)
     return lambda clip: captioner.caption(clip).text
+
+
+def load_picture(job: Job) -> Run:
+    """`siglip` on the one frame that SmolVLM2 is given."""
+    captioner = Captioner(SIGLIP, threads=job.threads, frames=1)
+    return lambda clip: captioner.caption(clip).text
+
+
+def load_exported(job: Job) -> Run:
+    return load_edgecap(str(job.exports / EXPORTED), "litert", job)
 
 
 def load_plain(job: Job) -> Run:
@@ -181,6 +192,16 @@ OURS = {
     for engine in installed_engines()
     if locate(model, engine_named(engine).format).is_dir()
 }
+LITERT = Contender(
+    f"edgecap `{DEFAULT_MODEL}`, exported for LiteRT", load_exported, _DEVICE["litert"]
+)
+CLIP, PICTURE = (
+    Contender(f"edgecap `{SIGLIP}`, {frames}", load, _DEVICE["onnx"], 5)
+    for frames, load in (
+        ("two frames", partial(load_edgecap, SIGLIP, "onnx")),
+        ("one frame", load_picture),
+    )
+)
 PLAIN = Contender(f"`{SMALL_MODEL}`, plain fp32 export", load_plain, _DEVICE["onnx"])
 STUDENT = Contender("The paper's student, PyTorch, no cache", load_student, ("torch", "numpy"), 1)
 SMOLVLM = {

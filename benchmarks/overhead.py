@@ -23,6 +23,7 @@ class _NoTimer(StageTimer):
 def process_costs(threads: int, rounds: int = 7) -> tuple[list[Cost], list[Cost]]:
     """Time `edgecap caption` on a small clip, in turns with importing its dependencies."""
     caption = *EDGECAP, "caption", footage("carphone_pristine.mp4"), "--threads", threads
+    caption += "--engine", "onnx"  # as in the base install
     imports = sys.executable, "-c", "import av, click, numpy, onnxruntime"
     pairs = [(run_process(*caption), run_process(*imports)) for _ in range(rounds + 1)][1:]
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]

@@ -5,6 +5,7 @@ import multiprocessing
 import sys
 import time
 import warnings
+from collections import ChainMap
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distribution
@@ -13,6 +14,7 @@ from statistics import mean, median
 
 import click
 from common import (
+    EDGECAP,
     Cost,
     clock_option,
     footage,
@@ -22,7 +24,11 @@ from common import (
     work_option,
 )
 from contenders import (
+    CLIP,
+    EXPORTED,
+    LITERT,
     OURS,
+    PICTURE,
     PLAIN,
     SMALL_MODEL,
     SMOLVLM,
@@ -37,13 +43,16 @@ from contenders import (
 from overhead import process_costs, timing_share
 from packaging.requirements import Requirement
 
-from edgecap import Captioner
-from edgecap.builtin import locate
+from edgecap import Caption, Captioner
+from edgecap.builtin import DEFAULT_MODEL, locate
 from edgecap.runtime.engines.registry import engine_named
 from edgecap.runtime.files import staged
+from edgecap.store import pull
 from edgecap.targets.sensors import memory
 
 CLIPS = "bikes.mp4", "bigbuckbunny.mp4", "carphone_pristine.mp4"
+SCORES = {"invented": "Invented", "found": "Found", "cider": "CIDEr", "findable": "Findable"}
+UNSCORED = PLAIN, STUDENT, PICTURE
 
 _loaded: tuple[Job, Run]  # in a contender's own process
 
@@ -115,43 +124,44 @@ def weights_mb(job: Job) -> dict[Contender, float]:
             contender: locate(model, engine_named(engine).format).iterdir()
             for (model, engine), contender in OURS.items()
         },
+        LITERT: (job.exports / EXPORTED).iterdir(),
+        **{
+            contender: [p for p in pull().iterdir() if p.stem != "text"]
+            for contender in (CLIP, PICTURE)
+        },
         PLAIN: (job.exports / "plain").iterdir(),
         **{contender: [smolvlm] for contender in SMOLVLM.values()},
     }
     return {c: sum(file.stat().st_size for file in group) / 1e6 for c, group in files.items()}
 
 
-def quality(entrant: Entrant, manifest: Path, work: Path, caption_peers: bool) -> list[str]:
-    """Return CIDEr and findability. SmolVLM2's captions are kept, since they take minutes."""
+def quality(entrant: Entrant, manifest: Path, work: Path, caption_peers: bool) -> dict[str, float]:
+    """Return the scores on a manifest. SmolVLM2's captions are kept, since they take minutes."""
     from edgecap.training.config import DataSet
     from edgecap.training.data.samples import read_samples
-    from edgecap.training.scoring.findable import findable
-    from edgecap.training.scoring.metrics import cider
+    from edgecap.training.scoring.evaluate import evaluate
 
     samples = read_samples(DataSet(path=manifest))
     if any(len(sample.files) > 1 or sample.span for sample in samples):
-        raise click.ClickException(f"{manifest}: each sample must be one whole video")
-    videos = [sample.files[0] for sample in samples]
+        raise click.ClickException(f"{manifest}: each sample must be one whole video or photo")
+    videos = [sample.files[0].resolve() for sample in samples]
     precision = next((p for p, peer in SMOLVLM.items() if peer is entrant.contender), None)
     kept = work / f"smolvlm2-{precision}-captions.json"
     texts = json.loads(kept.read_bytes()) if precision and kept.exists() else {}
     missing = [video for video in videos if str(video) not in texts]
-    if entrant.contender is STUDENT or (precision and missing and not caption_peers):
-        return ["", ""]
+    wanted = (
+        caption_peers and precision == "bf16" if precision else entrant.contender not in UNSCORED
+    )
+    if missing and not wanted:
+        return {}
     with click.progressbar(missing, label=entrant.contender.name, file=sys.stderr) as progress:
         for video in progress:
             texts[str(video)] = entrant.process.submit(_caption, video).result()
             if precision:
                 with staged(kept, overwrite=True) as draft:
                     draft.write_text(json.dumps(texts, indent=0))
-    captions, references = [texts[str(v)] for v in videos], [s.captions for s in samples]
-    return [f"{cider(captions, references):.1f}", f"{findable(captions, references):.0f}"]
-
-
-def shipped(model: str | None) -> Contender:
-    """Return the contender that a user gets who names no engine."""
-    loaded = Captioner(model).model
-    return OURS[loaded.name, loaded.engine_name]
+    pairs = zip(samples, videos, strict=True)
+    return evaluate({sample: Caption(texts[str(video)], 0, 0, 0) for sample, video in pairs})
 
 
 def figure(value: float) -> str:
@@ -170,24 +180,34 @@ def target(name: str, value: float, goal: int, unit: str = "x", most: bool = Fal
 @click.option("--rounds", default=1, show_default=True, help="Turns at each clip.")
 @click.option(
     "--quality",
-    "manifest",
+    "manifests",
+    multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A manifest of captioned videos to score on.",
+    help="A manifest of captioned videos, or of stills with `person`. May be repeated.",
 )
-@click.option("--caption-peers", is_flag=True, help="Have SmolVLM2 caption the manifest too.")
+@click.option("--caption-peers", is_flag=True, help="Have SmolVLM2 caption them too, in bf16.")
 @clock_option
 @work_option
 def main(
-    threads: int, rounds: int, manifest: Path | None, caption_peers: bool, clock: str, work: Path
+    threads: int,
+    rounds: int,
+    manifests: tuple[Path, ...],
+    caption_peers: bool,
+    clock: str,
+    work: Path,
 ) -> None:
     exports = exports_folder(work)
     if not exports.exists():
         click.echo("exporting the baselines", err=True)
         run_process(sys.executable, Path(__file__).with_name("baselines.py"), SMALL_MODEL, exports)
+    if not (exports / EXPORTED).exists():
+        options = "--format", "tflite", "--int8-activations", "--out", exports / EXPORTED
+        run_process(*EDGECAP, "export", DEFAULT_MODEL, *options)
     count = max(Captioner(name).frames for name, _ in OURS)
     job = Job(threads, exports, [read_frames(footage(name), count) for name in CLIPS])
 
-    captioners = {c: Entrant(c, job) for c in [*OURS.values(), PLAIN, STUDENT, *SMOLVLM.values()]}
+    contenders = [*OURS.values(), LITERT, CLIP, PICTURE, PLAIN, STUDENT, *SMOLVLM.values()]
+    captioners = {contender: Entrant(contender, job) for contender in contenders}
     trunks = [Entrant(contender, job) for contender in backbones()]
     click.echo("timing", err=True)
     for clip in list(range(len(CLIPS))) * rounds:
@@ -197,10 +217,15 @@ def main(
     timing = timing_share(Captioner(SMALL_MODEL, threads=threads), job.clips[0], clock)
 
     ms = {contender: entrant.milliseconds(clock) for contender, entrant in captioners.items()}
-    small, default = shipped(SMALL_MODEL), shipped(None)
+    small, default = OURS[SMALL_MODEL, "onnx"], OURS[DEFAULT_MODEL, "onnx"]
     weights = weights_mb(job)
     header = ["Captioner", "Frames to caption, ms", f"Against `{SMALL_MODEL}`", "Peak memory, MB"]
-    header += ["Libraries, MB", "Weights, MB", *(["CIDEr", "Findable"] if manifest else [])]
+    header += ["Libraries, MB", "Weights, MB", *(SCORES.values() if manifests else ())]
+
+    def scores(entrant: Entrant) -> list[str]:
+        found = ChainMap(*(quality(entrant, each, work, caption_peers) for each in manifests))
+        return [f"{found[name]:.1f}" if name in found else "" for name in SCORES]
+
     rows = [
         [
             contender.name,
@@ -209,7 +234,7 @@ def main(
             f"{entrant.peak_mb:,.0f}",
             f"{library_mb(contender.libraries):,.0f}",
             f"{weights[contender]:,.0f}" if contender in weights else "",
-            *(quality(entrant, manifest, work, caption_peers) if manifest else []),
+            *(scores(entrant) if manifests else []),
         ]
         for contender, entrant in captioners.items()
     ]
@@ -226,9 +251,11 @@ def main(
     whole_ms, imports_ms = (median(c.milliseconds(clock) for c in cs) for cs in (whole, imports))
     start_up = f"`edgecap caption` ({whole_ms:.0f} ms) against its imports ({imports_ms:.0f} ms)"
     targets = [
-        target(f"{name} against SmolVLM2 in fp32", ms[reference] / ms[small], 200),
-        target("The default model against SmolVLM2 in fp32", ms[reference] / ms[default], 100),
-        ("The same, against its fastest setting", figure(quickest / ms[default]) + "x", "", ""),
+        target("The default model against SmolVLM2 in fp32", ms[reference] / ms[default], 300),
+        target("On LiteRT, against SmolVLM2's fastest setting", quickest / ms[LITERT], 200),
+        target(f"{name} on LiteRT, the same", quickest / ms[OURS[SMALL_MODEL, "litert"]], 350),
+        target("`siglip` on one picture against SmolVLM2 in fp32", ms[reference] / ms[PICTURE], 40),
+        target("`siglip` on a clip, the same", ms[reference] / ms[CLIP], 20),
         target(f"{name} against the paper's student", ms[STUDENT] / ms[small], 20),
         target(f"{name} against its plain export", ms[PLAIN] / ms[small], 2),
         target("SmolVLM2's memory against ours", lighter, 10),

@@ -10,7 +10,7 @@ import numpy as np
 from common import print_table
 
 from edgecap import Captioner
-from edgecap.builtin import model_names
+from edgecap.builtin import SIGLIP, model_names
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.sampling import spread
 from edgecap.training.config import DataSet
@@ -36,7 +36,7 @@ EXAMPLES = 8
 def main(manifest: str, *models: str) -> None:
     samples = read_samples(DataSet(path=Path(manifest)))
     said, rows = {}, []
-    for model in models or model_names():
+    for model in models or (*model_names(), SIGLIP):
         captioner = Captioner(model)
         said[model] = bundle_captions(captioner.pipeline, samples)
         versions = {"as they are": said[model], **{name: {} for name in CHANGES}}

@@ -12,7 +12,7 @@ from common import print_table
 from PIL import Image, ImageDraw
 
 from edgecap import Caption, Captioner
-from edgecap.builtin import model_names
+from edgecap.builtin import SIGLIP, model_names
 from edgecap.runtime.sampling import spread
 from edgecap.training.config import DataSet
 from edgecap.training.data.samples import Sample, read_samples
@@ -53,7 +53,7 @@ def main(data: Path, models: tuple[str, ...], sheet: Path | None) -> None:
     cameras, photos = (
         read_samples(DataSet(path=data / f"{n}-val.jsonl")) for n in ("camera", "objects")
     )
-    models = models or tuple(model_names())
+    models = models or (*model_names(), SIGLIP)
     rows, labels = [], {}
     for model in models:
         pipeline = Captioner(model).pipeline

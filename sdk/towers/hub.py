@@ -6,9 +6,12 @@ from pathlib import Path
 # The hub's other protocol buffers gigabytes, which no board has. This is read on import.
 os.environ.setdefault("HF_HUB_DISABLE_XET", "1")
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
 from edgecap.errors import EdgecapError
+
+# Seconds. A wait of months, which people set to mean for ever, overflows the hub's HTTP library.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
 
 
 def model_file(model: str, file: str) -> Path:

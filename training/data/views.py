@@ -4,14 +4,16 @@ Photographers stand close and level, in good light. Cameras see small, tilted an
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 from edgecap.runtime.arrays import Pixels
+from edgecap.runtime.model.subjects import labels_of
 from edgecap.training.data.augment import degrade
+from edgecap.training.data.samples import Sample
 from edgecap.training.data.tables import Marked
 
 Rectangle = tuple[float, float, float, float]  # fractions of a picture
@@ -31,6 +33,15 @@ class Scene:
 
     picture: Image.Image
     objects: Sequence[Marked]
+
+    @classmethod
+    def read(cls, sample: Sample, labels: Collection[str], size: int) -> "Scene":
+        """Return a photograph with its objects among `labels`, for views of `size` pixels."""
+        with Image.open(sample.files[0]) as picture:
+            picture.draft("RGB", (size * 3 // 2,) * 2)
+            upright = ImageOps.exif_transpose(picture).convert("RGB")
+        objects = sample.objects or ()
+        return cls(upright, [o for o in objects if not {*labels_of(o.label)}.isdisjoint(labels)])
 
     def part(self, area: Rectangle, size: tuple[int, int]) -> "Scene":
         """Return `area`, resized to `size` pixels."""
@@ -94,14 +105,19 @@ def camera_views(
                 left, top = (int(rng.uniform(-s / 4, size - 3 * s / 4)) for s in patch.picture.size)
                 view = view.covered(patch, left, top)
         view = view.mirrored() if rng.random() < 0.5 else view
-        picture = view.picture
-        if rng.random() < degraded / 3:  # a small stream, blown up
-            small = int(size * rng.uniform(0.5, 0.9))
-            picture = picture.resize((small, small), Image.Resampling.BOX).resize(picture.size)
-        pixels = np.asarray(picture)
-        pixels = degrade(pixels, rng) if rng.random() < degraded else pixels
+        pixels = np.asarray(view.picture)
+        pixels = cheaply_filmed(pixels, rng) if rng.random() < degraded else pixels
         views.append((pixels, doubting_specks(view.objects, size)))
     return views
+
+
+def cheaply_filmed(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """Return a square picture degraded, and sometimes as a small stream blown up."""
+    if rng.random() < 1 / 3:
+        picture, small = Image.fromarray(pixels), int(len(pixels) * rng.uniform(0.5, 0.9))
+        picture = picture.resize((small, small), Image.Resampling.BOX).resize(picture.size)
+        pixels = np.asarray(picture)
+    return degrade(pixels, rng)
 
 
 def doubting_specks(objects: Sequence[Marked], size: int) -> list[Marked]:

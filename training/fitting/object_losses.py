@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from edgecap.runtime.model.subjects import labels_of
 from edgecap.training.data.tables import Marked
-from edgecap.training.hardware import current_device
 
 _FOCUS = 1.5  # the focal loss's exponent (Lin et al., arXiv 1708.02002)
 _OUTSIDE = -1e4  # a logit that is never a picture's best
@@ -34,7 +33,10 @@ class Boxes:
                 if own := [labels.index(k) for k in labels_of(each.label) if k in labels]:
                     corners[row, place], sure[row, place] = each.box, not each.unsure
                     kinds[row, place, own] = 1
-        return cls(*(torch.from_numpy(a).to(current_device()) for a in (corners, kinds, sure)))
+        return cls(*map(torch.from_numpy, (corners, kinds, sure)))
+
+    def to(self, device: torch.device) -> "Boxes":
+        return Boxes(self.corners.to(device), self.kinds.to(device), self.sure.to(device))
 
     def presence(self) -> tuple[Tensor, Tensor]:
         """Return whether each picture has each label, and whether that is known."""
@@ -51,6 +53,7 @@ def object_losses(
     best cell is also taught whether the label is there at all, which is what a caption claims.
     """
     batch, rows, columns, _ = logits.shape
+    boxes, taught = boxes.to(logits.device), taught.to(logits.device)
     logits, reaches = logits.float().flatten(1, 2), reaches.float().flatten(1, 2)
     steps = logits.new_tensor([1 / columns, 1 / rows])
     grid = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).to(steps)

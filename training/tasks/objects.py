@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 from tqdm import trange
@@ -79,7 +79,7 @@ class ObjectTask(Task):
         logits, reaches = self.head(maps)
         with autocast(False):
             boxes = Boxes.of(objects, self.labels)
-            losses = object_losses(logits, reaches, boxes, self.taught.to(logits.device))
+            losses = object_losses(logits, reaches, boxes, self.taught)
         if self.kept and (first := self.first[0].head):
             with autocast():
                 old_logits, old_reaches = (output.float() for output in first(maps))
@@ -97,7 +97,8 @@ class ObjectTask(Task):
         """
         rng, peaks, truths = np.random.default_rng(0), [], []
         for start in range(0, len(self.held_out), _PICTURES_A_BATCH):
-            scenes = list(map(self._scene, self.held_out[start : start + _PICTURES_A_BATCH]))
+            batch = self.held_out[start : start + _PICTURES_A_BATCH]
+            scenes = [Scene.read(sample, self.labels, self.size) for sample in batch]
             whole = [scene.part((0, 0, 1, 1), (self.size, self.size)) for scene in scenes]
             views = [(np.asarray(s.picture), doubting_specks(s.objects, self.size)) for s in whole]
             views += camera_views(scenes, self.size, self.stage.degraded, rng)
@@ -122,17 +123,8 @@ class ObjectTask(Task):
             raise EdgecapError("no validation picture has a box for a label that is being taught")
         return {"score": float(np.mean([*precisions.values()])), **dict([*precisions.items()][:3])}
 
-    def _scene(self, sample: Sample) -> Scene:
-        with Image.open(sample.files[0]) as picture:
-            picture.draft("RGB", (self.size * 3 // 2,) * 2)
-            upright = ImageOps.exif_transpose(picture).convert("RGB")
-        wanted = [
-            o for o in sample.objects or () if not {*labels_of(o.label)}.isdisjoint(self.labels)
-        ]
-        return Scene(upright, wanted)
-
     def _new_views(self, rows: Sequence[Row], rng: np.random.Generator) -> list[View]:
-        scenes = [self._scene(sample) for _, sample in rows]
+        scenes = [Scene.read(sample, self.labels, self.size) for _, sample in rows]
         return camera_views(scenes, self.size, self.stage.degraded, rng)
 
     def _fixed_views(self, seed: int, count: int) -> dict[Sample, list[View]]:

@@ -105,8 +105,7 @@ class RewardTask(CaptionTask):
             clips = self.forecast.vary(self.video(rows, rng), self.settings.variation)
             expected = self.forecast(clips)
         if self.cues:
-            fitting = torch.from_numpy(np.stack([self.agreement(own) for own in cues]))
-            expected.masked_fill_(~fitting.to(expected.device), -torch.inf)
+            expected.masked_fill_(~torch.stack([*map(self.agreement, cues)]), -torch.inf)
         memory = net.encode(token_batch(net, self._texts(rows, cues)), clips)[2]
         tokens = token_batch(net, [self.candidates[i] for i in expected.argmax(dim=1).tolist()])
         return {"caption": self.caption_loss(tokens, memory)[0]}

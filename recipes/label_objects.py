@@ -15,7 +15,6 @@ import click
 import numpy as np
 import tomli
 import torch
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import load_file
 from tqdm import tqdm
@@ -24,6 +23,7 @@ from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 from edgecap.runtime.files import staged
 from edgecap.runtime.model.subjects import ANIMAL, LABELS, PERSON, SPECIES, VEHICLES
 from edgecap.runtime.sampling import spread
+from edgecap.towers.hub import model_file
 from edgecap.training.hardware import autocast, current_device, frozen
 
 DETECTOR = "facebook/detr-resnet-50"
@@ -48,12 +48,12 @@ class Detector:
     """DETR (Carion et al., arXiv 2005.12872)."""
 
     def __init__(self) -> None:
-        settings = json.loads(Path(hf_hub_download(DETECTOR, "config.json")).read_bytes())
+        settings = json.loads(model_file(DETECTOR, "config.json").read_bytes())
         self._names = {int(number): name for number, name in settings["id2label"].items()}
         trunk = ResNetConfig(out_features=["stage4"])
         net = DetrForObjectDetection(DetrConfig(backbone_config=trunk, num_labels=len(self._names)))
         weights = {}
-        for name, tensor in load_file(hf_hub_download(DETECTOR, "model.safetensors")).items():
+        for name, tensor in load_file(model_file(DETECTOR, "model.safetensors")).items():
             for old, new in _RENAMES.items():
                 name = re.sub(old, new, name)
             weights[name] = tensor

@@ -5,11 +5,11 @@ It is defined here because timm needs torchvision, which exporting and adapting 
 
 import re
 
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from edgecap.towers.hub import model_file
 from edgecap.training.networks.layers import conv_bn
 
 # Kernel, expanded width, output width, squeezed width (0 for none), stride; a list a stage.
@@ -76,7 +76,7 @@ class MobileNetV3(nn.Sequential):
 
     def load_pretrained(self, repository: str) -> None:
         """Load timm's weights from a Hugging Face repository."""
-        weights = load_file(hf_hub_download(repository, "model.safetensors"))
+        weights = load_file(model_file(repository, "model.safetensors"))
         names = sorted(
             (name for name in weights if not name.startswith(("conv_head", "classifier"))),
             key=_timm_order,

@@ -1,5 +1,9 @@
-PYTHON ?= python3
+# The version in .python-version, or else the system's own, as on a board.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
+UV := $(BIN)/uv --quiet --system-certs
+# uv compiles nothing ahead, so without a cache every test's process would compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
 # A strict editable install links each file, so a file added or removed needs a new one.
 FILES := $(shell find sdk runtime targets training converters -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 
@@ -71,10 +75,8 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e '.[siglip]' --config-settings editable_mode=strict
 	@touch $@
 
-# torch goes in first, so that no other requirement pulls in a different build. litert-torch pins
-# its own requirements tightly, and pip searches for many minutes unless it meets those first.
 .venv/dev-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q --upgrade pip
-	$(BIN)/pip install -q torch==2.13.0 'litert-torch>=0.10'
-	$(BIN)/pip install -q -e '.[dev]' --config-settings editable_mode=strict
+	$(BIN)/pip install -q --upgrade pip uv
+	$(UV) pip install -p .venv -e '.[dev]' 'litert-torch>=0.10' --reinstall-package edgecap \
+		--config-settings-package edgecap:editable_mode=strict
 	@touch $@

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 from edgecap.builtin import StrPath
 from edgecap.errors import EdgecapError
@@ -47,11 +48,15 @@ class ExportOptions:
         return self.int8_activations or self.accelerator
 
     def board(self) -> Target:
-        """Return the target, with the format and precision that were asked for."""
+        """Return the target with the format and precision asked for, if it can be written here."""
         board = detect() if self.target is None else load_target(self.target)
         precision = "int8" if self.insists_on_integers else self.precision or board.precision
-        providers = (
-            (CPU,) if self.insists_on_integers else board.providers
-        )  # neither is for TensorRT
+        # Neither of the integer forms that can be insisted on is for TensorRT.
+        providers = (CPU,) if self.insists_on_integers else board.providers
         form = self.format or board.format
+        if form == "tflite" and not find_spec("litert_torch"):
+            raise EdgecapError(
+                "TFLite needs litert-torch, which is not installed; in edgecap's clone, run "
+                '`pip install uv`, then `uv pip install ".[convert]" litert-torch`'
+            )
         return replace(board, format=form, precision=precision, providers=providers)

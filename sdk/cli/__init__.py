@@ -20,6 +20,7 @@ _EXTRAS = {
     "adapt": "convert",
     "evaluate": "evaluate",
     "export": "convert",
+    "profile": "evaluate",  # only to compare quality
     "serve": "serve",
     "train": "train",
 }

@@ -170,6 +170,12 @@ export({name!r}, "bundle", ExportOptions("pi5"))
     assert read_bundle(tmp_path / "bundle").verification["same_words"] > 0.7
 
 
+def test_tflite_without_its_converter_names_the_command_at_once(unusual, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "litert_torch", None)
+    with pytest.raises(EdgecapError, match=r"uv pip install .* litert-torch"):
+        export(unusual, tmp_path / "bundle", ExportOptions("pi-32bit", calibration=["missing"]))
+
+
 @pytest.mark.parametrize("form", FORMATS)
 def test_bundles_name_no_path_of_this_machine(unusual, form, tmp_path):
     export(unusual, tmp_path / "bundle", ExportOptions("pi5", form))

@@ -68,6 +68,7 @@ _TELEVISION = [0.62, 0.12, 0.92, 0.42]
 
 Image = np.ndarray  # BGR, or BGRA for a subject
 Effect = Callable[[Image, np.random.Generator], Callable[[float], Image]]
+Sensor = Callable[[Image, np.random.Generator], Image]  # unlike an effect, it acts on subjects too
 
 
 @dataclass(frozen=True)
@@ -237,6 +238,23 @@ def noise(view: Image, random: np.random.Generator) -> Callable[[float], Image]:
     return draw
 
 
+def night_camera(frame: Image, random: np.random.Generator) -> Image:
+    """What an infrared camera makes of a frame: grey, soft, grainy, and lit only in the middle."""
+    grey = cv2.GaussianBlur(cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY), (0, 0), 0.8)
+    y, x = np.ogrid[: len(grey), : grey.shape[1]]
+    lamp = 0.8 * np.exp(
+        -(((x / grey.shape[1] - 0.5) / 0.45) ** 2) - (y / len(grey) - 0.8) ** 2 / 0.3
+    )
+    grain = 5 * random.standard_normal(grey.shape, np.float32)
+    return cv2.cvtColor((grey * lamp + grain).clip(0, 255).astype(np.uint8), cv2.COLOR_GRAY2BGR)
+
+
+def dusk_camera(frame: Image, random: np.random.Generator) -> Image:
+    """A fifth of the light, in colour, with grain."""
+    grain = 3 * random.standard_normal(frame.shape[:2], np.float32)[..., None]
+    return (frame * np.float32(0.2) + grain).clip(0, 255).astype(np.uint8)
+
+
 def television(
     view: Image, random: np.random.Generator, programme: list[Path]
 ) -> Callable[[float], Image]:
@@ -272,6 +290,7 @@ def _compose(
     seconds: float,
     casts: dict[Visit, Image],
     random: np.random.Generator,
+    sensor: Sensor | None,
 ) -> None:
     """Write a scene. Each subject walks for up to three seconds, and stands for any longer."""
     starts = {visit: random.uniform((0.1, 0.6), (0.5, 0.95)) for visit in casts}
@@ -286,6 +305,7 @@ def _compose(
                     pace = min(0.13, 0.9 * len(subject) / frame.shape[1])
                     x, y = starts[visit]
                     _paste(frame, subject, x + pace * min(time - visit.start, 3), y)
+            frame = sensor(frame, random) if sensor else frame
             if not number:
                 stream.codec_context.height, stream.codec_context.width = frame.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "bgr24")))
@@ -305,6 +325,7 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
         labels: list[str],
         tall: float = 0,
         stay: float = 3,
+        sensor: Sensor | None = None,
     ) -> Scene:
         """Each of `labels` visits in turn. `tall` is a person's height in pixels."""
         visits = [Visit(k, t := 3.1 + n * (stay + 3), t + stay) for n, k in enumerate(labels)]
@@ -321,7 +342,8 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
                     tall * {"person": 1, "vehicle": 1.8}.get(label, 0.8) / max(subject.shape[:2])
                 )
                 casts[visit] = cv2.resize(subject, None, None, scale, scale, cv2.INTER_AREA)
-            _compose(path, effect(material.view(view, height), random), seconds, casts, random)
+            draw = effect(material.view(view, height), random)
+            _compose(path, draw, seconds, casts, random, sensor)
         return Scene(group, path, visits)
 
     people, others = ["person"] * 6, ["animal", "vehicle"] * 3
@@ -339,6 +361,11 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
     yield scene("Stopping", calm, "drive", 360, ["person", "vehicle", "person"], 110, 45)
     for effect, view in (wind, "garden"), (rain, "yard"), (clouds, "drive"):
         yield scene("In weather", effect, view, 540, people[:4], 120)
+    mixed = ["person", "animal", "person", "animal", "vehicle"]
+    for view in "drive", "garden", "yard":
+        yield scene("Infrared", calm, view, 360, mixed, 110, sensor=night_camera)
+    for view in "room", "road":
+        yield scene("Dusk", calm, view, 360, mixed, 110, sensor=dusk_camera)
     set_on = partial(television, programme=programme)
     ignored = scene("Television", set_on, "room", 540, people[:4], 200, 6)
     yield Scene("Television, ignored", ignored.video, ignored.visits, [_TELEVISION])

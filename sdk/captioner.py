@@ -225,6 +225,8 @@ class Captioner:
         from edgecap.runtime.events.following import Setup
         from edgecap.runtime.events.regions import Regions
 
+        if not (camera is None or isinstance(camera, str)):
+            raise EdgecapError(f"camera must be a name, not {type(camera).__name__}")
         return Setup(self._watcher, self._describer, Regions.parse(zones, ignore), camera)
 
     @cached_property

@@ -39,6 +39,7 @@ from edgecap.runtime.timing import StageTimer
 
 _BLANK_FRAMES = 32  # looked at before a whole clip is called blank
 _MARGIN = 1.2  # the side of the square round an app's box, over the box's longer one
+_OVERHANG = 0.5  # of the picture; detectors give boxes that reach past its edge
 
 Clippable: TypeAlias = "StrPath | Upload | AnyFrame | Sequence[AnyFrame]"
 
@@ -63,7 +64,7 @@ class Cropper(Resizer):
     """
 
     def __init__(self, size: int, region: object) -> None:
-        points = np.array(parse_region(region, "box"))
+        points = np.array(parse_region(region, "box", _OVERHANG))
         self._box: Box = (*points.min(axis=0).tolist(), *points.max(axis=0).tolist())
         self._resizer, self._crop = Resizer(size), WHOLE
         super().__init__(min(round(size / np.ptp(points, axis=0).max()), 2 * DETAIL))

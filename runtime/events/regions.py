@@ -24,8 +24,11 @@ _RASTER = 512  # cells a side of the mask of what is ignored
 _SAMPLES = 8  # points along each side of a box, by which those shares are judged
 
 
-def parse_region(region: object, what: str = "a region") -> Polygon:
-    """Return the corners of "X,Y,X,Y" or a list of such fractions. Two points are a rectangle."""
+def parse_region(region: object, what: str = "a region", overhang: float = 0) -> Polygon:
+    """Return the corners of "X,Y,X,Y" or a list of such fractions. Two points are a rectangle.
+
+    A point up to `overhang` outside the picture is moved to its edge.
+    """
     numbers = _numbers(region)
     if numbers is None or len(numbers) < 4 or len(numbers) % 2:
         raise EdgecapError(
@@ -33,10 +36,11 @@ def parse_region(region: object, what: str = "a region") -> Polygon:
         )
     if len(numbers) > 2 * MAX_POINTS:
         raise EdgecapError(f"{what} has over {MAX_POINTS} points; draw it more simply")
-    if not all(0 <= number <= 1 for number in numbers):
+    if not all(-overhang <= number <= 1 + overhang for number in numbers):
         raise EdgecapError(
             f"{what} must be in fractions from 0 to 1; divide pixels by the width and the height"
         )
+    numbers = [min(max(number, 0.0), 1.0) for number in numbers]
     points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
     if len(points) == 2:
         points = corners((*points[0], *points[1]))

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from sys import modules
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from edgecap.errors import EdgecapError
 from edgecap.runtime.caption import Caption
 
 if TYPE_CHECKING:
@@ -93,6 +94,8 @@ class Callback(Generic[_Value]):
     """An app's function. A coroutine runs on the event loop that was running when it was given."""
 
     def __init__(self, function: Callable[[_Value], object] | None) -> None:
+        if not (function is None or callable(function)):
+            raise EdgecapError(f"a callback must be a function, not {type(function).__name__}")
         self._function, self._loop = function, None
         self.running: set[Future[Any]] = set()
         with suppress(KeyError, RuntimeError):

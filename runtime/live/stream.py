@@ -1,10 +1,12 @@
 """Captions for frames that keep coming. Whoever supplies them never waits for the model."""
 
+import logging
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from queue import Empty
 from time import monotonic
 from typing import TypeVar
@@ -13,6 +15,7 @@ from edgecap.errors import EdgecapError
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.events.following import Setup
 from edgecap.runtime.events.recordings import seconds
+from edgecap.runtime.events.scenes import INTERVAL
 from edgecap.runtime.live.worker import OnCaption, Status, Worker
 from edgecap.runtime.media.frames import AnyFrame, Layout, check_frame, check_layout, own
 from edgecap.runtime.model.objects import Detection
@@ -21,6 +24,9 @@ _Self = TypeVar("_Self", bound="Live")
 
 # A signal handler may have interrupted the holder of a lock that the model or a callback needs.
 _MAIN_THREAD_PATIENCE = 5.0  # seconds
+_RUSHED = 10.0  # seconds by which pushed times outrun the clock, when they must be a recording's
+
+_logger = logging.getLogger(__name__)
 
 
 class Live:
@@ -47,8 +53,9 @@ class Live:
 
     def wait(self, timeout: float | None = None) -> Caption | None:
         """Return the next caption, or None if `timeout` seconds pass without one."""
+        endless = timeout is None or (isinstance(timeout, Real) and timeout > threading.TIMEOUT_MAX)
         try:
-            caption = self._worker.outbox.get(None if timeout is None else max(0, seconds(timeout)))
+            caption = self._worker.outbox.get(None if endless else max(0, seconds(timeout)))
         except Empty:
             return None
         return self._or_raise(caption, EdgecapError("this source has ended; no caption will come"))
@@ -100,6 +107,8 @@ class Stream(Live):
         worker.report("live")
         super().__init__(worker, worker.close)
         self._color, self._began = color, monotonic()
+        self._lead: float | None = None  # of the app's clock over ours, when nothing was dropped
+        self._warned = False
 
     def push(self, frame: AnyFrame, timestamp: float | None = None) -> None:
         """Offer a frame and return at once; the app may then reuse its buffer.
@@ -114,3 +123,12 @@ class Stream(Live):
         if self._worker.stopping.is_set():
             raise EdgecapError(self._worker.status.error or "this stream is closed")
         self._worker.offer(partial(own, frame, self._color), time)
+        self._warn_if_rushed(time - monotonic())
+
+    def _warn_if_rushed(self, lead: float) -> None:
+        dropped = self._worker.status.dropped
+        if self._lead is None or not dropped:
+            self._lead = lead
+        elif lead - self._lead > _RUSHED and dropped > _RUSHED / INTERVAL / 2 and not self._warned:
+            self._warned = True
+            _logger.warning("frames come faster than their times, and are dropped; use timeline()")

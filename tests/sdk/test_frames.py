@@ -109,6 +109,8 @@ def test_a_box_is_described_alone_and_its_objects_are_placed_in_the_whole(captio
         assert person.labels == {"person"}
         assert person.objects[0].box == pytest.approx((0.125, 0.5, 0.24, 0.72), abs=0.04)
         assert captioner.caption(source, box=(0.25, 0.5, 0.41, 0.722)).labels & {"cat", "animal"}
+    overhanging, within = (captioner.caption(CAT, box=(x, 0.1, 1 - x, 0.9)) for x in (-0.03, 0))
+    assert overhanging == within
     with pytest.raises(EdgecapError, match="fractions"):
         captioner.caption(view, box=(200, 450, 400, 650))
 
@@ -117,9 +119,15 @@ def test_waiting_has_a_timeout(captioner):
     with captioner.stream() as live:
         assert live.wait(0.01) is None
         live.push(CAT)
-        assert live.wait(60) == live.latest
+        assert live.wait(float("inf")) == live.latest
     with pytest.raises(EdgecapError, match="ended"):
         live.wait(60)
+
+
+@pytest.mark.parametrize("option", [{"on_caption": "print"}, {"camera": 0}])
+def test_a_stream_refuses_options_that_would_fail_later(captioner, option):
+    with pytest.raises(EdgecapError, match="must be a"):
+        captioner.stream(**option)
 
 
 def test_an_event_loop_can_iterate_and_runs_coroutine_callbacks(captioner):

@@ -123,6 +123,14 @@ def test_a_failing_callback_is_logged_and_captioning_goes_on(captioner, caplog):
     assert len(list(live)) == caplog.text.count("ZeroDivisionError") == 2
 
 
+def test_a_recording_pushed_at_full_speed_is_pointed_to_timeline(captioner, stuck, caplog):
+    with captioner.stream() as live:
+        for second in range(0, 6000, 100):
+            live.push(CAT, second)
+        stuck[1].set()
+    assert ["timeline()" in message for message in caplog.messages] == [True]
+
+
 def test_a_callback_may_close_its_stream(captioner):
     live = captioner.stream(on_caption=lambda caption: live.close())
     live.push(CAT)

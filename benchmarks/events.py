@@ -4,9 +4,10 @@ DATA holds fixed-camera/, houses/, kinetics/ and objects-val.jsonl with its phot
 scenes takes about four minutes, once, and scoring a model about three.
 """
 
+import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,10 +19,10 @@ from common import print_conditions, print_table, work_option
 from staging import Scene, Visit, scenes
 
 from edgecap import Caption, Captioner
-from edgecap.builtin import DEFAULT_MODEL
+from edgecap.builtin import DEFAULT_MODEL, WATCHER
 from edgecap.runtime.events.announcing import Announcer
 from edgecap.runtime.events.blank import Thumbnail
-from edgecap.runtime.events.following import Follower
+from edgecap.runtime.events.following import Follower, Setup
 from edgecap.runtime.events.scenes import INTERVAL
 from edgecap.runtime.media.resizing import Resizer
 from edgecap.runtime.media.views import View
@@ -31,6 +32,15 @@ from edgecap.runtime.timing import StageTimer
 
 SLACK = 1.0  # seconds by which a subject may show before its visit, or after it
 NAMES = Grounding(LABELS)
+MEASURES = {  # and their targets
+    "Visits announced with the right subject": "95%",
+    "Events that name a subject that is not there": "2%",
+    "Events in an hour of an empty, noisy or windy view": "2",
+    "From a subject's arrival to its caption, median": "1 s",
+    "Departures after which the place is called empty": "",
+}
+
+Said = list[tuple[Caption, float]]  # captions, and the seconds into the video at which each came
 
 
 @dataclass
@@ -45,18 +55,37 @@ class Tally:
     emptied: int = 0
 
 
-def announced(captioner: Captioner, scene: Scene) -> Iterator[tuple[Caption | None, float]]:
-    """Yield what a live source would say and when, without waiting for the video's clock."""
-    setup = captioner._setup(None, scene.ignore)
-    follower, announcer, slot = Follower(setup), Announcer(setup), -1.0
+def announced(captioners: Sequence[Captioner], scene: Scene) -> tuple[list[Said], float]:
+    """Return what a live source would say with each model, and the video's length.
+
+    It does not wait for the video's clock, and models with the same watcher share its work.
+    """
+    setups = [captioner._setup(None, scene.ignore) for captioner in captioners]
+    watchers = [WATCHER if c.pipeline.spec.slow else c.model.name for c in captioners]
+    # A watcher that is scored itself must be followed with its own model, which reuses its looks.
+    pairs = sorted(zip(watchers, setups, strict=True), key=lambda pair: _watches(pair[1]))
+    followers = {name: Follower(setup) for name, setup in dict(pairs).items()}
+    announcers, said, slot = list(map(Announcer, setups)), [Said() for _ in setups], -1.0
     with av.open(scene.video) as container:
+        container.streams.video[0].codec_context.thread_count = 1
         for frame in container.decode(video=0):
-            if frame.time // INTERVAL > slot:
-                slot, began, timer = frame.time // INTERVAL, time.process_time(), StageTimer()
-                for stretch in follower.add(View(frame), frame.time, timer):
-                    caption = announcer.caption(stretch.event(), timer)
-                    yield caption, frame.time + time.process_time() - began
-        yield None, frame.time
+            if frame.time // INTERVAL <= slot:
+                continue
+            slot = frame.time // INTERVAL
+            for name, follower in followers.items():
+                began = time.process_time()
+                events = [s.event() for s in follower.add(View(frame), frame.time, StageTimer())]
+                looked = time.process_time() - began
+                for watcher, announcer, heard in zip(watchers, announcers, said, strict=True):
+                    began = time.process_time() - looked
+                    for event in events * (watcher == name):
+                        if caption := announcer.caption(event, StageTimer()):
+                            heard.append((caption, frame.time + time.process_time() - began))
+    return said, frame.time
+
+
+def _watches(setup: Setup) -> bool:
+    return setup.watcher is setup.describer.pipeline
 
 
 def named(caption: Caption) -> set[str]:
@@ -64,10 +93,7 @@ def named(caption: Caption) -> set[str]:
     return {family(min(labels)) for labels in NAMES.named(caption.text)}
 
 
-def score(captioner: Captioner, scene: Scene, tallies: list[Tally], verbose: bool) -> None:
-    results = list(announced(captioner, scene))
-    said, length = [(c, at) for c, at in results if c], results[-1][1]
-
+def score(said: Said, scene: Scene, length: float, tallies: list[Tally], verbose: bool) -> None:
     def there(visit: Visit, caption: Caption) -> bool:
         return visit.start - SLACK <= caption.end <= visit.end + SLACK
 
@@ -118,47 +144,58 @@ def share(part: int, whole: int) -> str:
     return f"{part / whole:.1%} ({part} of {whole})" if whole else ""
 
 
+def figures(whole: Tally, empty: Tally) -> list[str]:
+    """Return one model's column, in the order of `MEASURES`."""
+    delays, hours = whole.delays or [np.nan], empty.seconds / 3600 or np.nan
+    return [
+        share(len(whole.delays), whole.visits),
+        share(whole.false, whole.events),
+        f"{empty.later / hours:.0f} ({empty.later} in {60 * hours:.0f} minutes)",
+        f"{np.median(delays):.2f} s; {np.mean(np.less_equal(delays, 1)):.0%} within 1 s",
+        share(whole.emptied, whole.departures),
+    ]
+
+
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--model", default=DEFAULT_MODEL, show_default=True)
+@click.option("--model", "models", multiple=True, default=[DEFAULT_MODEL], help="May be repeated.")
 @click.option("--minutes", default=60.0, show_default=True, help="Of empty views, in all.")
 @click.option("--development", is_flag=True, help="Use the scenes that are for choosing settings.")
-@click.option("--only", default="", help="Score only scenes with this in their file's name.")
+@click.option("--only", default="", help="Score only scenes whose file's name has this pattern.")
 @click.option("--verbose", is_flag=True, help="Print every event.")
 @work_option
 def main(
-    data: Path, model: str, minutes: float, development: bool, only: str, verbose: bool, work: Path
+    data: Path,
+    models: tuple[str, ...],
+    minutes: float,
+    development: bool,
+    only: str,
+    verbose: bool,
+    work: Path,
 ) -> None:
     cv2.setNumThreads(1)
-    captioner, whole = Captioner(model, threads=1), Tally()
-    groups: dict[str, Tally] = defaultdict(Tally)
+    captioners, wholes = [Captioner(m, threads=1) for m in models], [Tally() for _ in models]
+    groups: dict[str, list[Tally]] = defaultdict(lambda: [Tally() for _ in models])
     every = list(scenes(data, work / "events", development, minutes))
     for scene in every:
-        if only in scene.video.name:
-            score(captioner, scene, [groups[scene.group], whole], verbose)
-    ours, plain = still_cost(captioner, next(s for s in every if "1080p" in s.group))
+        if re.search(only, scene.video.name):
+            results, length = announced(captioners, scene)
+            for said, *tallies in zip(results, groups[scene.group], wholes, strict=True):
+                score(said, scene, length, tallies, verbose)
 
     print_conditions(1, "cpu", "onnxruntime")
-    empty, delays = groups["Empty"], whole.delays or [np.nan]
-    hours = empty.seconds / 3600 or np.nan
-    hourly = f"{empty.later / hours:.0f} ({empty.later} in {60 * hours:.0f} minutes)"
-    waits = f"{np.median(delays):.2f} s; {np.mean(np.less_equal(delays, 1)):.0%} within 1 s"
-    rows = [
-        ("Visits announced with the right subject", share(len(whole.delays), whole.visits), "95%"),
-        ("Events that name a subject that is not there", share(whole.false, whole.events), "2%"),
-        ("Events in an hour of an empty, noisy or windy view", hourly, "2"),
-        ("From a subject's arrival to its caption, median", waits, "1 s"),
-        (
-            "Departures after which the place is called empty",
-            share(whole.emptied, whole.departures),
-            "",
-        ),
-        ("A look at a still 1080p view", f"{ours:.2f} ms", f"{plain:.2f} ms, to shrink it"),
-    ]
-    print_table(["Measure", model, "Target"], rows)
+    columns = map(figures, wholes, groups["Empty"])
+    rows = list(zip(MEASURES, *columns, MEASURES.values(), strict=True))
+    costs = [still_cost(c, next(s for s in every if "1080p" in s.group)) for c in captioners]
+    cells = (f"{ours / plain:.2f}x ({ours:.2f} ms)" for ours, plain in costs)
+    rows.append(("A look at a still 1080p view, beside shrinking it for a model", *cells, "1x"))
+    print_table(["Measure", *models, "Target"], rows)
     print_table(
-        ["Scenes", "Visits announced", "Events after the first", "False events"],
-        [(k, f"{len(t.delays)} of {t.visits}", t.later, t.false) for k, t in groups.items()],
+        ["Visits announced; false events of all", *models],
+        [
+            (name, *(f"{len(t.delays)} of {t.visits}; {t.false} of {t.events}" for t in tallies))
+            for name, tallies in groups.items()
+        ],
     )
 
 

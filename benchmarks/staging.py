@@ -238,6 +238,20 @@ def noise(view: Image, random: np.random.Generator) -> Callable[[float], Image]:
     return draw
 
 
+def insects(view: Image, random: np.random.Generator) -> Callable[[float], Image]:
+    """An infrared view, past whose lamp moths fly: bright, blurred, and seldom twice in a place."""
+    night = night_camera(view, random)
+
+    def draw(time: float) -> Image:
+        glare = np.zeros(night.shape[:2], np.uint8)
+        for x, y, size, turn in random.random((random.poisson(1.5 * (time % 20 > 8)), 4)):
+            middle, length = (x * glare.shape[1], y * len(glare)), (0.02 + 0.2 * size) * len(glare)
+            cv2.ellipse(glare, (middle, (length, length / 3), 180 * turn), 150, -1)
+        return cv2.add(night, cv2.merge([cv2.blur(glare, (7, 7))] * 3))
+
+    return draw
+
+
 def night_camera(frame: Image, random: np.random.Generator) -> Image:
     """What an infrared camera makes of a frame: grey, soft, grainy, and lit only in the middle."""
     grey = cv2.GaussianBlur(cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY), (0, 0), 0.8)
@@ -326,10 +340,11 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
         tall: float = 0,
         stay: float = 3,
         sensor: Sensor | None = None,
+        lead: float = 3.1,
     ) -> Scene:
-        """Each of `labels` visits in turn. `tall` is a person's height in pixels."""
-        visits = [Visit(k, t := 3.1 + n * (stay + 3), t + stay) for n, k in enumerate(labels)]
-        seconds = visits[-1].end + 3 if visits else round(5 * minutes)
+        """Each of `labels` visits in turn, from `lead` seconds. A person is `tall` pixels high."""
+        visits = [Visit(k, t := lead + n * (stay + 3), t + stay) for n, k in enumerate(labels)]
+        seconds = visits[-1].end + 3 if visits else math.ceil(60 * minutes / (2 * len(empty)))
         name = f"{group}-{getattr(effect, 'func', effect).__name__}-{view}-{seconds:.0f}"
         path = folder / f"{name.lower().replace(' ', '-').replace(',', '')}.mp4"
         if not path.exists():
@@ -346,6 +361,15 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
             _compose(path, draw, seconds, casts, random, sensor)
         return Scene(group, path, visits)
 
+    empty = {
+        wind: "garden",
+        rain: "road",
+        clouds: "road",
+        headlights: "drive",
+        infrared: "garden",
+        noise: "room",
+        insects: "drive",
+    }
     people, others = ["person"] * 6, ["animal", "vehicle"] * 3
     if development:
         programme = sorted((data / "kinetics").iterdir())[::12]
@@ -366,17 +390,13 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
         yield scene("Infrared", calm, view, 360, mixed, 110, sensor=night_camera)
     for view in "room", "road":
         yield scene("Dusk", calm, view, 360, mixed, 110, sensor=dusk_camera)
+    # A trail camera is woken by its subject, so it never sees the view without it first.
+    for view, kind in zip(("garden", "yard", "drive", "road", "room"), mixed, strict=True):
+        yield scene("There at first", calm, view, 360, [kind], 80, 5, lead=0)
+        yield scene("There at first, infrared", calm, view, 360, [kind], 110, 5, night_camera, 0)
     set_on = partial(television, programme=programme)
     ignored = scene("Television", set_on, "room", 540, people[:4], 200, 6)
     yield Scene("Television, ignored", ignored.video, ignored.visits, [_TELEVISION])
     yield Scene("Television, not ignored", ignored.video, ignored.visits)
-    views = {
-        wind: "garden",
-        rain: "road",
-        clouds: "road",
-        headlights: "drive",
-        infrared: "garden",
-        noise: "room",
-    }
-    for effect, view in views.items():
+    for effect, view in empty.items():
         yield from (scene("Empty", effect, each, 360, []) for each in (view, "yard"))

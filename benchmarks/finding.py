@@ -84,8 +84,7 @@ def speed(sizes: tuple[int, ...], work: Path) -> None:
 
             def seconds(query: str, way: tuple, database: Database = database) -> float:
                 started = time.process_time()
-                with database.reading() as db:
-                    search(db, query, *way, 50)
+                search(database, query, *way, 50)
                 return time.process_time() - started
 
             for name, way in ways.items():
@@ -185,11 +184,10 @@ def clips(manifest: Path, models: tuple[str, ...], captions: int, work: Path) ->
                 if not (indexer := indexers[number % len(indexers)]).has(video):
                     list(indexer.add(video))
             for name, embed in {model: embedded.get, f"{model}, words alone": {}.get}.items():
-                with database.reading() as db:
-                    found = (search(db, query, embed, Filter(), 10) for query in queries)
-                    places = ({e["source"]: n for n, e in enumerate(events)} for events in found)
-                    own = zip(places, owners, strict=True)
-                    ranks[name] = np.array([place.get(str(videos[n]), 10) for place, n in own])
+                found = (search(database, query, embed, Filter(), 10) for query in queries)
+                places = ({e["source"]: n for n, e in enumerate(events)} for events in found)
+                own = zip(places, owners, strict=True)
+                ranks[name] = np.array([place.get(str(videos[n]), 10) for place, n in own])
     rows = [[k, *(f"{100 * np.mean(v < top):.1f}%" for top in (1, 10))] for k, v in ranks.items()]
     print_table([f"{len(queries)} captions, {len(videos)} clips", "First", "In the top ten"], rows)
 

@@ -44,8 +44,8 @@ def command(
     if model != SIGLIP:
         locate(model, "")
     wanted, meaning = Filter.parse(camera, label, since, until), Meaning(model, 1)
-    with closing(Database(history, create=False)) as database, database.reading() as db:
-        found = search(db, " ".join(text), meaning, wanted, limit)
+    with closing(Database(history, create=False)) as database:
+        found = search(database, " ".join(text), meaning, wanted, limit)
     for event in found:
         del event["picture"]  # an address on the server
         click.echo(json.dumps(event) if style == "json" else _line(event))

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
 
 from edgecap.service.history import events, outages
-from edgecap.service.history.events import Fields, Filter
+from edgecap.service.history.events import Filter
 from edgecap.service.history.search import MAX_RESULTS, search
 from edgecap.service.hub import Hub
 from edgecap.service.replies import JPEG, AnyText, Jpeg
@@ -40,12 +40,8 @@ def history_routes(hub: Hub) -> APIRouter:
         offset: Annotated[int, Query(ge=0, le=_MAX_OFFSET)] = 0,
     ) -> AnyText:
         """Events: newest first, or with `q` best first."""
-
-        def run() -> list[Fields]:
-            with database.reading() as db:
-                return search(db, q, hub.meaning, wanted, limit, offset)
-
-        return AnyText({"events": await asyncio.wrap_future(worker.submit(run))})
+        found = worker.submit(search, database, q, hub.meaning, wanted, limit, offset)
+        return AnyText({"events": await asyncio.wrap_future(found)})
 
     @router.get("/events/{id}.jpg", response_class=Jpeg, responses=JPEG)
     def picture(event: Annotated[int, Path(alias="id", ge=0, lt=2**63)]) -> Response:

@@ -142,7 +142,7 @@ class Database:
             f"{(self.folder / FILE).absolute().as_uri()}?mode=rw" if self.folder else ":memory:"
         )
         connection = sqlite3.connect(
-            target, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+            target, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.executescript(_SETTINGS)
         return connection

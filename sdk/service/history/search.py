@@ -17,6 +17,7 @@ from edgecap.runtime.model.subjects import PERSON, PLAIN_WORDS
 from edgecap.runtime.model.text import TextTower
 from edgecap.runtime.model.vocabulary import content_words, split_words
 from edgecap.service.history import vectors
+from edgecap.service.history.database import Database
 from edgecap.service.history.events import Fields, Filter, newest, read
 from edgecap.store import open_text_tower, text_tower_folder
 
@@ -71,7 +72,7 @@ class Meaning:
 
 
 def search(
-    db: sqlite3.Connection,
+    database: Database,
     text: str,
     meaning: Callable[[str], Floats | None],
     wanted: Filter,
@@ -82,14 +83,25 @@ def search(
     if len(text) > MAX_CHARACTERS:
         raise EdgecapError(f"a search may have {MAX_CHARACTERS} characters; shorten it")
     if not text.strip():
-        return newest(db, wanted, limit, offset)
+        with database.reading() as db:
+            return newest(db, wanted, limit, offset)
     text = text.encode(errors="replace").decode()  # a command line need not be valid text
     if not any(map(str.isalnum, text)):
         return []
-    phrase = meaning(text)
-    shares = _shortlist(db, _terms(db, text), phrase, wanted, offset + limit)
+    phrase = meaning(text)  # first, as reading a history in memory holds up its cameras
+    with database.reading() as db:
+        ranked = _rank(db, text, phrase, wanted, offset + limit)
+        scores = dict(ranked[offset:])
+        return [fields | {"score": scores[fields["id"]]} for fields in read(db, scores)]
+
+
+def _rank(
+    db: sqlite3.Connection, text: str, phrase: Floats | None, wanted: Filter, count: int
+) -> list[tuple[int, float]]:
+    """Return the ids and scores of the best events. Of equals, the newer comes first."""
+    shares = _shortlist(db, _terms(db, text), phrase, wanted, count)
     query = "SELECT time, tower, embedding FROM events JOIN details USING (id) WHERE id = ?"
-    ranks = {}
+    ranks = []
     for event, share in shares.items():
         time, tower, packed = db.execute(query, [event]).fetchone()
         score = share
@@ -97,9 +109,8 @@ def search(
             alike = vectors.likeness(vectors.unpack(packed), phrase, tower) if packed else 0.0
             score = alike + float(_worth(np.array(share)))
         if share or score >= LEAST_LIKENESS:
-            ranks[event] = round(score, 4), time, event
-    best = sorted(ranks, key=ranks.__getitem__, reverse=True)[offset : offset + limit]
-    return [fields | {"score": ranks[fields["id"]][0]} for fields in read(db, best)]
+            ranks.append((round(score, 4), time, event))
+    return [(event, score) for score, _, event in sorted(ranks, reverse=True)[:count]]
 
 
 def _terms(db: sqlite3.Connection, text: str) -> dict[str, float]:

@@ -18,8 +18,7 @@ NOW = time.time()
 
 
 def find(keeper, text, phrase=None, limit=10, offset=0, **wanted):
-    with keeper.database.reading() as db:
-        found = search(db, text, lambda _: phrase, Filter(**wanted), limit, offset)
+    found = search(keeper.database, text, lambda _: phrase, Filter(**wanted), limit, offset)
     return [event["id"] for event in found]
 
 

@@ -1,6 +1,6 @@
 """Which rules an event sets off: each once a visit."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
@@ -18,8 +18,11 @@ from edgecap.service.history.vectors import WIDTH, likeness, tower_of
 from edgecap.service.settings import nearest
 
 _GLANCE = 10.0  # seconds; what is back within them was only lost from sight
+_UNSEEN = 600.0  # seconds without a view, after which whoever is there is taken to be new
 _HOLD = 0.6  # of a phrase's threshold; above it, a visit that has begun goes on
 _SCENE = "scene"  # what visits, for a rule with a phrase alone
+_PASSING = (PERSON, ANIMAL, _SCENE)  # a vehicle or a parcel stays overnight
+_EVERYTHING = ""  # stands for a rule without conditions; no rule has this name
 
 
 @dataclass
@@ -27,14 +30,10 @@ class Visits:
     """Who or what is there, as one rule sees one camera."""
 
     present: dict[str, int] = field(default_factory=dict)
-    left: dict[str, tuple[int, float]] = field(
-        default_factory=dict
-    )  # how many there were, and when
+    left: dict[str, tuple[int, float]] = field(default_factory=dict)  # how many had been, and when
     fired: float = 0.0
 
-    def arrivals(
-        self, present: Mapping[str, int], now: float, glance: float = _GLANCE
-    ) -> list[str]:
+    def arrivals(self, present: Mapping[str, int], now: float, glance: float) -> list[str]:
         """Take in what is there now, and return the kinds that begin a visit."""
         self.left = {kind: gone for kind, gone in self.left.items() if 0 <= now - gone[1] < glance}
         known = Counter(self.present) | Counter({kind: n for kind, (n, _) in self.left.items()})
@@ -45,7 +44,7 @@ class Visits:
         return [kind for kind, count in present.items() if count > known[kind]]
 
 
-def census(objects: Iterable[Detection]) -> dict[str, int]:
+def _census(objects: Iterable[Detection]) -> dict[str, int]:
     """Count each family. People and animals visit as a group, but a parked car hides no other."""
     counts = Counter(family(each.label) for each in objects)
     return {kind: 1 if kind in (PERSON, ANIMAL) else count for kind, count in counts.items()}
@@ -79,30 +78,14 @@ class Rules:
             elif not labels:
                 raise EdgecapError(f"alerts[{number}]: this model sees no objects; use another")
 
-    def fired(self, caption: Caption, visits: dict[str, Visits]) -> list[Rule]:
-        """Return the rules that a live caption sets off, and update its camera's `visits`."""
-        assert caption.camera and caption.time
-        if caption.blank:  # darkness does not show that anything has left
-            return []
-        now, fired = caption.time.timestamp(), []
-        for rule in self.all:
-            if rule.covers(caption.camera):
-                visit = visits.setdefault(rule.name, Visits())
-                present = self._present(rule, caption, bool(visit.present))
-                arrived = visit.arrivals(present, now, min(_GLANCE, rule.cooldown))
-                cooling = 0 <= now - visit.fired < rule.cooldown
-                if arrived and not cooling and _within(rule.hours, caption.time):
-                    visit.fired = now
-                    fired.append(rule)
-        return fired
-
-    def _present(self, rule: Rule, caption: Caption, begun: bool) -> dict[str, int]:
+    def present(self, rule: Rule, caption: Caption, begun: bool) -> dict[str, int]:
+        """Count what a rule looks for. A phrase needs less once its visit has `begun`."""
         if rule.phrase:
             needed = rule.threshold * (_HOLD if begun else 1)
             phrase, picture = self._phrases[rule.name], caption.embedding
             if picture is None or likeness(picture, phrase, self._tower) < needed:
                 return {}
-        present = census(
+        present = _census(
             each
             for each in caption.objects
             if not rule.objects or {each.label, family(each.label)}.intersection(rule.objects)
@@ -113,13 +96,55 @@ class Rules:
         return present
 
 
-def dump_visits(visits: Mapping[str, Visits]) -> dict[str, Any]:
-    return {rule: asdict(visit) for rule, visit in visits.items()}
+class Lookout:
+    """Follows the visits to one camera.
 
+    Args:
+        state: What `state` returned in an earlier run.
+        unseen_since: When that run ended, in seconds since 1970.
+    """
 
-def load_visits(state: Mapping[str, Any], recent: bool) -> dict[str, Visits]:
-    """Undo `dump_visits`. Unless it was `recent`, only the cooldowns still hold."""
-    return {r: Visits(**v) if recent else Visits(fired=v["fired"]) for r, v in state.items()}
+    def __init__(
+        self, rules: Rules, state: Mapping[str, Any], unseen_since: float | None = None
+    ) -> None:
+        self._rules, self._unseen_since = rules, unseen_since
+        self._visits = defaultdict(Visits, {rule: Visits(**each) for rule, each in state.items()})
+
+    def state(self) -> dict[str, Any]:
+        """Return what must outlast a restart, as JSON's values."""
+        return {rule: asdict(visits) for rule, visits in self._visits.items()}
+
+    def lose_sight(self, now: float) -> None:
+        """Note that the camera shows nothing, which is no sign that anything has left."""
+        self._unseen_since = self._unseen_since or now
+
+    def see(self, caption: Caption) -> tuple[list[Rule], list[str]]:
+        """Return the rules that a live caption sets off, and the families that have just come."""
+        assert caption.camera and caption.time
+        now, fired = caption.time.timestamp(), []
+        if caption.blank:
+            self.lose_sight(now)
+            return [], []
+        self._regain_sight(now)
+        for rule in self._rules.all:
+            if rule.covers(caption.camera):
+                visits = self._visits[rule.name]
+                present = self._rules.present(rule, caption, bool(visits.present))
+                arrived = visits.arrivals(present, now, min(_GLANCE, rule.cooldown))
+                cooling = 0 <= now - visits.fired < rule.cooldown
+                if arrived and not cooling and _within(rule.hours, caption.time):
+                    visits.fired = now
+                    fired.append(rule)
+        return fired, self._visits[_EVERYTHING].arrivals(_census(caption.objects), now, _GLANCE)
+
+    def _regain_sight(self, now: float) -> None:
+        # A lost camera's last caption may come after the news of its loss.
+        if self._unseen_since is None or now < self._unseen_since:
+            return
+        if now - self._unseen_since > _UNSEEN:
+            for visits in self._visits.values():
+                visits.present = {k: n for k, n in visits.present.items() if k not in _PASSING}
+        self._unseen_since = None
 
 
 def _within(hours: tuple[int, int] | None, time: datetime) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,10 +12,10 @@ from edgecap.errors import EdgecapError
 from edgecap.output import fields, object_fields
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.live.watch import Watch
-from edgecap.runtime.live.worker import Status
+from edgecap.runtime.live.worker import State, Status
 from edgecap.runtime.media.pictures import to_jpeg
 from edgecap.runtime.media.urls import redact
-from edgecap.service.alerts import Rules, Visits, census, dump_visits
+from edgecap.service.alerts import Lookout
 from edgecap.service.config import CameraConfig, Rule
 from edgecap.service.history.events import Entry, Fields, still
 from edgecap.service.history.vectors import tower_of
@@ -35,20 +36,17 @@ class Sighting:
 class Camera:
     """A failure here, at the start or later, shows in `status` and stops nothing else."""
 
-    def __init__(
-        self, config: CameraConfig, captioner: Captioner, rules: Rules, visits: dict[str, Visits]
-    ) -> None:
+    def __init__(self, config: CameraConfig, captioner: Captioner, lookout: Lookout) -> None:
         self.config, self.name = config, config.name
         self.latest: Fields | None = None  # the last event that was announced
-        self._captioner, self._rules, self._visits = captioner, rules, visits
-        self._occupants = Visits()
+        self._captioner, self._lookout = captioner, lookout
         self._watch: Watch | None = None
         self._failure: str | None = None
 
     def start(self, record: Callable[[Sighting], None]) -> None:
         try:
             self._watch = self._captioner.watch(
-                self.config.source, wait=True, **self.config.options
+                self.config.source, wait=True, on_state=self._on_state, **self.config.options
             )
         except EdgecapError as error:
             self._fail(error)
@@ -91,17 +89,18 @@ class Camera:
         return None if pixels is None else to_jpeg(pixels)
 
     def sighting(self, caption: Caption) -> Sighting:
-        assert caption.time
-        fired = self._rules.fired(caption, self._visits)
-        now, objects = caption.time.timestamp(), census(caption.objects)
-        arrivals = [] if caption.blank else self._occupants.arrivals(objects, now)
+        fired, arrivals = self._lookout.see(caption)
         facts = fields(caption, self._source) | {"alerts": [rule.name for rule in fired]}
         entry = Entry(facts, still(caption.jpeg), caption.embedding, tower_of(self._captioner))
-        return Sighting(entry, fired, arrivals, dump_visits(self._visits))
+        return Sighting(entry, fired, arrivals, self._lookout.state())
 
     @property
     def _source(self) -> str:
         return self._watch.name if self._watch else redact(self.config.source)
+
+    def _on_state(self, state: State) -> None:
+        if state != "live":
+            self._lookout.lose_sight(time.time())
 
     def _follow(self, watch: Watch, record: Callable[[Sighting], None]) -> None:
         try:

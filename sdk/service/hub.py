@@ -17,7 +17,7 @@ from functools import partial
 
 from edgecap.captioner import Captioner
 from edgecap.errors import EdgecapError
-from edgecap.service.alerts import Rules, load_visits
+from edgecap.service.alerts import Lookout, Rules
 from edgecap.service.cameras import Camera, Sighting
 from edgecap.service.config import Config
 from edgecap.service.delivery import Courier
@@ -30,7 +30,6 @@ BACKLOG = 300  # events that wait in memory while the history cannot be written
 
 _TICK = 0.25  # seconds between looks at the cameras' states
 _RETRY, _TIDY = 2.0, 30.0
-_SAME_VISIT = 600  # a visit outlasts a restart of up to so long
 _FAREWELL = 3.0  # for alerts in hand
 
 _logger = logging.getLogger(__name__)
@@ -44,9 +43,9 @@ class Hub:
         self.meaning = Meaning(captioner.model.name, captioner.model.threads)
         rules = Rules(config.rules, captioner, self.meaning)
         self.keeper = keeper = Keeper(config.history, config.keep_days, config.keep_mb)
-        saved, recent = keeper.visits(), time.time() - (keeper.stopped or 0) < _SAME_VISIT
+        saved = keeper.visits()
         self.cameras = {
-            c.name: Camera(c, captioner, rules, load_visits(saved.get(c.name, {}), recent))
+            c.name: Camera(c, captioner, Lookout(rules, saved.get(c.name, {}), keeper.stopped))
             for c in config.cameras
         }
         self._devices = {

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from edgecap import EdgecapError
-from edgecap.service.alerts import Rules, dump_visits, load_visits
+from edgecap.service.alerts import Lookout, Rules
 from edgecap.service.config import Rule
 from edgecap.service.history.vectors import UNITS
 
 NOON = datetime(2027, 1, 31, 12).timestamp()
 PHRASE, OTHER = np.eye(768, dtype=np.float32)[:2]
+DARK, RESTART = {"blank": "dark"}, "restart"
 MEANING = SimpleNamespace(embed=lambda _: PHRASE)
 
 
@@ -20,16 +21,15 @@ def fires(captioner, seen):
     """Return which of some scenes, `step` seconds apart, set off a rule."""
 
     def play(scenes, step=20, **rule):
-        rules, visits, fired = (
-            Rules([Rule("r", **{"cooldown": 0} | rule)], captioner, MEANING),
-            {},
-            [],
-        )
+        rules = Rules([Rule("r", **{"cooldown": 0} | rule)], captioner, MEANING)
+        lookout, fired = Lookout(rules, {}), []
         for number, scene in enumerate(scenes):
-            more = scene if isinstance(scene, dict) else {}
-            caption = seen(*([] if more else scene.split()), at=NOON + number * step, **more)
-            fired += [number] * len(rules.fired(caption, visits))
-            visits = load_visits(json.loads(json.dumps(dump_visits(visits))), True)  # a restart
+            more, now = scene if isinstance(scene, dict) else {}, NOON + number * step
+            if scene == RESTART:
+                lookout = Lookout(rules, json.loads(json.dumps(lookout.state())), now)
+            else:
+                caption = seen(*([] if more else scene.split()), at=now, **more)
+                fired += [number] * len(lookout.see(caption)[0])
         return fired
 
     return play
@@ -40,7 +40,11 @@ def fires(captioner, seen):
     [
         (["person", "person person", "person dog", "", "person"], {"objects": ("person",)}, [0, 4]),
         (["car", "car", "car truck", "car", "car person"], {}, [0, 2, 4]),
-        (["car", {"blank": "dark"}, "car"], {}, [0]),
+        (["person", DARK, "person", RESTART, "person"], {}, [0]),
+        (["person", DARK, "person", RESTART, "person", "person"], {"step": 900}, [0, 2, 4]),
+        (["person", DARK, DARK, "person"], {"step": 400}, [0, 3]),
+        (["car package", DARK, "car package", RESTART, "car package"], {"step": 900}, [0]),
+        (["dog", "", RESTART, "dog"], {"cooldown": 9000, "step": 900}, [0]),
         (["person", "cat", "animal"], {"objects": ("animal",)}, [1]),
         (["cat", "dog"], {"objects": ("dog",)}, [1]),
         (["person dog@step", "person@step"], {"objects": ("person",), "zones": ("step",)}, [1]),
@@ -61,6 +65,13 @@ def test_a_phrase_fires_at_its_threshold_and_holds_a_little_below(fires):
     assert fires(scenes, phrase="a box") == [1, 5]
     assert fires(scenes, phrase="a box", threshold=1.5) == [5]
     assert fires(scenes, phrase="a box", objects=("person",)) == []
+
+
+def test_a_parked_car_does_not_arrive_again_after_a_restart(captioner, seen):
+    rules = Rules([], captioner, MEANING)
+    first = Lookout(rules, {})
+    assert first.see(seen("car")) == ([], ["vehicle"])
+    assert Lookout(rules, first.state(), NOON).see(seen("car", "cat")) == ([], ["animal"])
 
 
 def test_a_label_that_the_model_lacks_is_named(captioner):

@@ -90,13 +90,15 @@ class _Reading:
     job: asyncio.Future[Any] | None = None
 
     def start(self, workers: Executor, read: Callable[[], T]) -> asyncio.Future[T]:
-        self.job = asyncio.wrap_future(workers.submit(read))
-        return asyncio.shield(self.job)  # cancelling the job would not stop its thread
+        """Return the job. Never await it directly: cancelling it would not stop its thread."""
+        job = self.job = asyncio.wrap_future(workers.submit(read))
+        return job
 
     async def stop(self) -> None:
         """End a job that nobody awaits. Closing its file would raise inside FFmpeg's callback."""
-        if self.job and not self.job.done():
-            self.upload.file.truncate(0)
+        if self.job:
+            if not self.job.done():
+                self.upload.file.truncate(0)
             await asyncio.gather(self.job, return_exceptions=True)
 
 
@@ -124,7 +126,8 @@ def upload_routes(captioner: Captioner, most: int) -> APIRouter:
         """Describe a video or photo, as `edgecap caption --format json` does."""
         upload = reading.upload
         job = reading.start(workers, lambda: captioner.caption(upload, max_pixels=MAX_PIXELS))
-        return fields(await job, upload.name)
+        await asyncio.wait([job])
+        return fields(job.result(), upload.name)
 
     @router.post(
         "/timeline",
@@ -155,8 +158,6 @@ def upload_routes(captioner: Captioner, most: int) -> APIRouter:
                     send(fields(event, upload.name) | more)
                     if verbose and event.partial:
                         send({"warning": PARTIAL_WARNING})
-            if verbose:
-                send({"done": True})
 
         async def report_progress() -> None:
             while verbose:  # events may be an hour apart, so it goes by the bytes that were read
@@ -169,13 +170,12 @@ def upload_routes(captioner: Captioner, most: int) -> APIRouter:
             try:
                 while line := await found.get():
                     yield json.dumps(line) + "\n"
-                    if "done" in line:
-                        break
-                await job
+                job.result()
+                if verbose:
+                    yield json.dumps({"done": True}) + "\n"
             except EdgecapError as error:
                 yield json.dumps(refusal_body(str(error))) + "\n"
             finally:
-                job.cancel()
                 progress.cancel()
 
         return StreamingResponse(lines(), media_type=_LINES)

@@ -1,16 +1,22 @@
 """`edgecap search`."""
 
+from __future__ import annotations
+
 import json
 import logging
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgecap.builtin import SIGLIP, locate
 from edgecap.errors import printable
 from edgecap.output import clock
+
+if TYPE_CHECKING:
+    from edgecap.service.history.database import Database
+    from edgecap.service.history.events import Filter
 
 _logger = logging.getLogger(__name__)
 
@@ -45,14 +51,30 @@ def command(
         locate(model, "")
     wanted, meaning = Filter.parse(camera, label, since, until), Meaning(model, 1)
     with closing(Database(history, create=False)) as database:
-        found = search(database, " ".join(text), meaning, wanted, limit)
+        if not (found := search(database, " ".join(text), meaning, wanted, limit)):
+            _logger.info("nothing matches%s", _slip(database, wanted))
     for event in found:
         del event["picture"]  # an address on the server
         click.echo(json.dumps(event) if style == "json" else _line(event))
     if text and not meaning.available:
         _logger.info("searched by words alone; to search by meaning, `edgecap pull %s`", SIGLIP)
-    if not found:
-        _logger.info("nothing matches")
+
+
+def _slip(database: Database, wanted: Filter) -> str:
+    """Point out a filter that no event could pass, if there is one."""
+    from edgecap.service.history.events import cameras_and_labels
+    from edgecap.service.settings import nearest
+
+    if wanted.camera or wanted.label:
+        with database.reading() as db:
+            cameras, labels = cameras_and_labels(db)
+        for option, given, known in [
+            ("camera", wanted.camera, cameras),
+            ("object", wanted.label, labels),
+        ]:
+            if given and given not in known:
+                return printable(f": no event has the {option} {given!r}; {nearest(given, known)}")
+    return ""
 
 
 def _line(event: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from edgecap.runtime.caption import Caption
 from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.model.subjects import ANIMAL, PERSON, family
 from edgecap.service.config import Rule
+from edgecap.service.history.events import label_named
 from edgecap.service.history.search import Meaning
 from edgecap.service.history.vectors import WIDTH, likeness, tower_of
 from edgecap.service.settings import nearest
@@ -66,7 +67,7 @@ class Rules:
         for number, rule in enumerate(rules, 1):
             for label in rule.objects:
                 if label not in labels:
-                    remedy = nearest("package" if label == "parcel" else label, labels)
+                    remedy = nearest(label_named(label), labels)
                     raise EdgecapError(f"alerts[{number}].object: no label {label!r}; {remedy}")
             if rule.phrase:
                 try:

@@ -15,7 +15,6 @@ from edgecap.runtime.events.regions import Regions, parse_region
 from edgecap.service.addresses import Broker, Endpoint
 from edgecap.service.settings import Table
 
-KEEP_DAYS, KEEP_MB = 30.0, 2000.0
 RETRY_HOURS = 12.0
 COOLDOWN = 60.0  # seconds
 ALERT_TOPIC = "edgecap/alerts"
@@ -85,8 +84,8 @@ class Config:
     port: int | None = None
     token: str | None = field(default=None, repr=False)
     history: Path | None = None
-    keep_days: float = KEEP_DAYS
-    keep_mb: float = KEEP_MB
+    keep_days: float | None = None
+    keep_mb: float | None = None
     mqtt: Broker | None = None
     retry_hours: float = RETRY_HOURS
     cameras: tuple[CameraConfig, ...] = ()
@@ -140,8 +139,8 @@ def _config(top: Table, folder: Path) -> Config:
         port=top.get("port", int),
         token=top.text("token"),
         history=folder / Path(history).expanduser() if history else None,
-        keep_days=top.number("keep_days", 0.001) or KEEP_DAYS,
-        keep_mb=top.number("keep_mb", 1) or KEEP_MB,
+        keep_days=top.number("keep_days", 0.001),
+        keep_mb=top.number("keep_mb", 1),
         mqtt=broker,
         retry_hours=top.number("retry_hours", 0.001) or RETRY_HOURS,
         cameras=cameras,

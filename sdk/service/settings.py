@@ -20,8 +20,9 @@ _KINDS = {str: "text in quotes", int: "a whole number", dict: "a table", list: "
 
 def nearest(word: str, right: Collection[str]) -> str:
     """Return the remedy for a word that is not one of `right`."""
-    if close := difflib.get_close_matches(word.lower(), right, 1):
-        return f"did you mean {close[0]!r}?"
+    folded = {each.lower(): each for each in right}
+    if close := difflib.get_close_matches(word.lower(), folded, 1):
+        return f"did you mean {folded[close[0]]!r}?"
     return f"use one of {', '.join(right)}" if right else "there is none to choose from"
 
 

@@ -14,12 +14,18 @@ from typing import Any
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Floats
 from edgecap.runtime.media.pictures import from_jpeg, preview, to_jpeg
-from edgecap.runtime.model.subjects import family
+from edgecap.runtime.model.subjects import PERSON, PLAIN_WORDS, family
 from edgecap.service.history.vectors import pack
 
 Fields = dict[str, Any]  # an event's JSON form
 
 STILL_WIDTH = 800  # pixels
+# Captions keep to plain words, and a label is singular.
+OTHER_NAMES = {
+    **{word: PERSON for word, plain in PLAIN_WORDS.items() if plain},
+    **dict.fromkeys(["people", "someone", "somebody", "anyone"], PERSON),
+    **dict.fromkeys(["parcel", "parcels"], "package"),
+}
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -50,7 +56,7 @@ class Filter:
         """Read what a user has typed. A day given as `until` is included."""
         return cls(
             camera or None,
-            label.strip().lower() if label else None,
+            label_named(label) if label else None,
             _moment(since, "since") if since else None,
             _moment(until, "until") if until else None,
         )
@@ -65,6 +71,12 @@ class Filter:
         }
         given = {test: value for test, value in tests.items() if value is not None}
         return " AND ".join(given) or "1", [*given.values()]
+
+
+def label_named(word: str) -> str:
+    """Return the label that someone means by a word."""
+    word = word.strip().lower()
+    return OTHER_NAMES.get(word, word)
 
 
 def still(jpeg: bytes | None, width: int = STILL_WIDTH) -> bytes | None:
@@ -89,7 +101,8 @@ def insert(db: sqlite3.Connection, entry: Entry, file: int | None = None) -> int
     seen = [each["label"] for each in fields["objects"]]
     labels = dict.fromkeys([*seen, *map(family, seen)])
     camera, moment = fields.get("camera"), datetime.fromisoformat(fields["time"]).timestamp()
-    words = " ".join([fields["text"], *labels, *fields.get("zones", ()), camera or ""])
+    names = *fields.get("zones", ()), *fields.get("alerts", ()), camera or ""
+    words = " ".join([fields["text"], *labels, *names])
     row = moment, camera, file, f",{','.join(labels)},", sketch
     event = db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
     assert event is not None
@@ -114,6 +127,13 @@ def newest(db: sqlite3.Connection, wanted: Filter, limit: int, offset: int = 0) 
     where, values = wanted.sql()
     query = f"SELECT id FROM events WHERE {where} ORDER BY time DESC, id DESC LIMIT ? OFFSET ?"
     return read(db, [event for (event,) in db.execute(query, [*values, limit, offset])])
+
+
+def cameras_and_labels(db: sqlite3.Connection) -> tuple[list[str], list[str]]:
+    """Return those that any event has."""
+    rows = db.execute("SELECT DISTINCT camera, labels FROM events").fetchall()
+    cameras = {camera for camera, _ in rows if camera}
+    return sorted(cameras), sorted({each for _, row in rows for each in row.split(",") if each})
 
 
 def picture(db: sqlite3.Connection, event: int) -> bytes | None:

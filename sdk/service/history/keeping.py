@@ -18,6 +18,7 @@ from edgecap.service.history.events import Entry
 
 _Result = TypeVar("_Result")
 
+KEEP_DAYS, KEEP_MB = 30.0, 2000.0
 MEMORY_MB = 16.0  # the limit of a history that has no folder
 PULSE_SECONDS = 300  # how closely the time of a kill or a power cut is known
 
@@ -34,17 +35,19 @@ _logger = logging.getLogger(__name__)
 
 
 class Keeper:
-    """One service's hold on a history. Its limits are for cameras' events, not indexed files."""
+    """One service's hold on a history. Its limits are for cameras' events, not indexed files.
 
-    def __init__(self, folder: Path | None, days: float, megabytes: float) -> None:
-        self.days, self.megabytes = days, megabytes if folder else min(megabytes, MEMORY_MB)
-        self._spare = min(_SPARE, int(self.megabytes * 1e6 / 10))
-        self._budget = self.megabytes * 1e6 - 3 * self._spare
+    A limit that is None stays as it last was, so that serving a history without its configuration
+    file deletes nothing that the file would keep.
+    """
+
+    def __init__(self, folder: Path | None, days: float | None, megabytes: float | None) -> None:
         self.warning: str | None = None
         self.database = Database(folder)
         self._claim: int | None = None  # a locked file, whose time says when we were last running
         try:
             self.stopped = self._take(folder) if folder else None  # when the last run ended
+            self._set_limits(days, megabytes)
             self.database.reserve(self._spare)
         except BaseException:
             self.database.close()
@@ -113,6 +116,19 @@ class Keeper:
             "indexed_files": files,
             "indexed_mb": round(indexed / 1e6, 1),
         }
+
+    def _set_limits(self, days: float | None, megabytes: float | None) -> None:
+        with self.database.reading() as db:
+            last = db.execute("SELECT days, megabytes FROM limits").fetchone()
+        last_days, last_megabytes = last or (KEEP_DAYS, KEEP_MB)
+        self.days, self.megabytes = days or last_days, megabytes or last_megabytes
+        if self.database.folder is None:
+            self.megabytes = min(self.megabytes, MEMORY_MB)
+        self._spare = min(_SPARE, int(self.megabytes * 1e6 / 10))
+        self._budget = self.megabytes * 1e6 - 3 * self._spare
+        if (limits := (self.days, self.megabytes)) != last:
+            with suppress(NoRoomError):  # which must not keep the cameras from starting
+                self.write(lambda db: db.execute("REPLACE INTO limits VALUES (1, ?, ?)", limits))
 
     def _take(self, folder: Path) -> float | None:
         """Keep other services out, as they would send the same alerts."""

@@ -59,5 +59,8 @@ CREATE TABLE outbox (
     PRIMARY KEY (event, rule, channel)
 ) WITHOUT ROWID;
 
+-- The limits that a service last had, in one row.
+CREATE TABLE limits (id INTEGER PRIMARY KEY, days REAL NOT NULL, megabytes REAL NOT NULL);
+
 -- What each rule last saw on each camera, as JSON.
 CREATE TABLE visits (camera TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;

@@ -13,12 +13,11 @@ import numpy as np
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Array, Floats
-from edgecap.runtime.model.subjects import PERSON, PLAIN_WORDS
 from edgecap.runtime.model.text import TextTower
 from edgecap.runtime.model.vocabulary import content_words, split_words
 from edgecap.service.history import vectors
 from edgecap.service.history.database import Database
-from edgecap.service.history.events import Fields, Filter, newest, read
+from edgecap.service.history.events import OTHER_NAMES, Fields, Filter, newest, read
 from edgecap.store import open_text_tower, text_tower_folder
 
 MAX_RESULTS = 1000
@@ -32,12 +31,6 @@ LEAST_LIKENESS = 0.25  # for an event that has none of them
 _MAX_WORDS = 16
 _BLOCK = 8192  # events that are judged together
 _SHORTLIST = 500  # more than were asked for
-# Captions keep to plain words, and a label is singular.
-_LABELS = {
-    **{word: PERSON for word, plain in PLAIN_WORDS.items() if plain},
-    **dict.fromkeys(["people", "someone", "somebody", "anyone"], PERSON),
-    **dict.fromkeys(["parcel", "parcels"], "package"),
-}
 _FOUND = "FROM lexicon WHERE lexicon MATCH ?"
 
 _logger = logging.getLogger(__name__)
@@ -119,8 +112,10 @@ def _terms(db: sqlite3.Connection, text: str) -> dict[str, float]:
     Only letters and digits reach a query, so nothing that a user types is FTS5's syntax.
     """
     words = re.findall(r"[^\W_]+", " ".join(content_words(text) or split_words(text)))
-    terms = [f'"{w}" OR "{_LABELS[w]}"' if w in _LABELS else f'"{w}"' for w in dict.fromkeys(words)]
-    del terms[_MAX_WORDS:]
+    terms = [
+        f'"{word}" OR "{OTHER_NAMES[word]}"' if word in OTHER_NAMES else f'"{word}"'
+        for word in [*dict.fromkeys(words)][:_MAX_WORDS]
+    ]
     counts = np.array([db.execute(f"SELECT count() {_FOUND}", [t]).fetchone()[0] for t in terms])
     ids = _ids(db)
     weights = np.log1p((len(ids) + 1) / (counts + 1))

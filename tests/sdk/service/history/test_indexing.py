@@ -49,7 +49,10 @@ def test_a_folder_is_added_once_found_and_kept_up_to_date(run, tmp_path, photos,
     assert "added 2, skipped 0" in caplog.text
 
     (person,), (cat,) = found(run, "someone"), found(run, "--object", "animal")
-    assert person["source"] == str(odd)
+    assert (
+        person["source"] == str(odd) and found(run, "--object", "People")[0]["id"] == person["id"]
+    )
+    assert not found(run, "--object", "persn") and "did you mean 'person'" in caplog.text
     assert datetime.fromisoformat(cat["time"]) == datetime.fromisoformat("2020-05-17T07:30+00:00")
     assert run("search", "an", "animal").stdout == f"{folder / 'a.jpg'}: {cat['text']}\n"
     with closing(Database(tmp_path / "history")) as database, database.reading() as db:

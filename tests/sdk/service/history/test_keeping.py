@@ -104,6 +104,18 @@ def test_the_limits_take_the_oldest_events_and_nothing_else(tmp_path, add, capti
     assert (folder / "mine.jpg").read_text() == "mine"
 
 
+def test_limits_that_are_not_given_stay_as_they_were(tmp_path, add):
+    with closing(Keeper(tmp_path, 365, None)) as keeper:
+        old = add(keeper, at=time.time() - 100 * 86400)
+    with closing(Keeper(tmp_path, None, 50)) as keeper:
+        keeper.tidy()
+    assert [event["id"] for event in kept(tmp_path)] == [old]
+    with closing(Keeper(tmp_path, 30, None)) as keeper:
+        keeper.tidy()
+        assert keeper.summary()["keep_mb"] == 50
+    assert not kept(tmp_path)
+
+
 def test_memory_holds_only_recent_events(keeper, add):
     ids = [add(keeper, jpeg=bytes(1_000_000)) for _ in range(20)]
     with keeper.database.reading() as db:

@@ -34,7 +34,8 @@ function listFacts(list, facts) {
   list.replaceChildren(...known.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
 }
 
-const authorization = () => `Bearer ${sessionStorage.token ?? ""}`;
+const storedToken = () => sessionStorage.token ?? localStorage.token ?? "";
+const authorization = () => `Bearer ${storedToken()}`;
 
 async function ask(path, query = {}) {
   const options = {headers: {Authorization: authorization()}, signal: AbortSignal.timeout(60000)};

@@ -42,17 +42,22 @@ async function keepUpToDate() {
 function enter(cameras) {
   home = cameras.length || service.history.on_disk ? "#watch" : "#files";
   $("main").hidden = $("views").hidden = false;
+  $("logout").hidden = !storedToken();
   showView();
   showCameras(cameras);
   fillForm();
   loadEvents("anew");
 }
 
+function forgetToken() {
+  for (const storage of [sessionStorage, localStorage]) storage.removeItem("token");
+}
+
 function askForToken() {
-  show($("refused"), sessionStorage.token ? "That is not the server's token." : "");
+  show($("refused"), storedToken() ? "That is not the server's token." : "");
   show($("trouble"), "");
   showCamerasUnknown();
-  sessionStorage.removeItem("token");
+  forgetToken();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   $("main").hidden = $("views").hidden = true;
   $("login").hidden = false;
@@ -61,11 +66,12 @@ function askForToken() {
 
 $("login").onsubmit = event => {
   event.preventDefault();
-  sessionStorage.token = $("token").value.trim();
+  ($("remember").checked ? localStorage : sessionStorage).token = $("token").value.trim();
   $("login").reset();
   $("login").hidden = true;
   keepUpToDate();
 };
+$("logout").onclick = () => { forgetToken(); location.reload(); };
 for (const link of $("views").children) {
   link.onclick = event => { event.preventDefault(); goTo(link.hash); };
 }

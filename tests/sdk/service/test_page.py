@@ -134,10 +134,10 @@ def test_the_token_opens_the_cameras_and_a_drawn_zone_is_a_valid_file(
     with serving(config=Config(cameras=(camera,)), token="sesame") as client:
         page.goto(str(client.base_url))
         expect(page.locator("#login")).to_contain_text("EDGECAP_TOKEN")
-        page.get_by_label("Token").fill("wrong")
+        page.get_by_label("Token", exact=True).fill("wrong")
         page.keyboard.press("Enter")
         expect(page.locator("#refused")).to_contain_text("not the server's token")
-        expect(page.get_by_label("Token")).to_have_value("")
+        expect(page.get_by_label("Token", exact=True)).to_have_value("")
         page.keyboard.type("sesame\n")
         expect(page.locator("#cameras .sentence")).not_to_be_empty()
         expect(page.locator("#cameras .zone")).to_have_count(1)
@@ -169,6 +169,21 @@ def test_the_token_opens_the_cameras_and_a_drawn_zone_is_a_valid_file(
         assert "sesame" not in page.url and page.locator("b").count() == 0
     expect(page.locator("#trouble")).to_contain_text("does not answer")
     expect(page.locator(".state")).to_have_text("unknown")
+
+
+@pytest.mark.parametrize("remember", [False, True])
+def test_the_token_outlasts_its_tab_only_if_asked_and_can_be_forgotten(page, serving, remember):
+    with serving(token="sesame") as client:
+        page.goto(str(client.base_url))
+        page.get_by_label("Remember").set_checked(remember)
+        page.fill("#token", "sesame")
+        page.keyboard.press("Enter")
+        expect(page.locator("#main")).to_be_visible()
+        assert ("sesame" in str(page.context.storage_state())) == remember
+        page.reload()
+        page.get_by_role("button", name="Forget the token").click()
+        expect(page.locator("#login")).to_be_visible()
+        assert "sesame" not in str(page.context.storage_state())
 
 
 def test_the_feed_goes_by_day_and_the_address_keeps_the_search(page, serving, seen, tmp_path):

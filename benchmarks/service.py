@@ -6,6 +6,7 @@ It needs mediamtx on PATH.
 import json
 import os
 import random
+import re
 import subprocess
 import tempfile
 import threading
@@ -29,7 +30,7 @@ from edgecap.runtime.files import staged
 from edgecap.service.history import events
 from edgecap.service.history.database import Database
 
-FPS, KEY_SECONDS = 5, 2
+KEY_SECONDS = 2
 
 
 @click.group(help=__doc__)
@@ -37,7 +38,7 @@ def main() -> None:
     pass
 
 
-def film(path: Path, height: int, arrival: float, length: float) -> Path:
+def film(path: Path, height: int, fps: int, arrival: float, length: float) -> Path:
     """Write a still view with a sensor's noise, which a person crosses from `arrival` on."""
     if path.exists():
         return path
@@ -45,14 +46,14 @@ def film(path: Path, height: int, arrival: float, length: float) -> Path:
     view = np.array(Image.fromarray(data.coffee()).resize((width, height)))
     person = np.array(Image.fromarray(data.astronaut()).resize((side, side)))
     noises = np.random.default_rng(0).integers(-3, 4, (7, height, width, 1), np.int16)
-    settings = f"keyint={FPS * KEY_SECONDS}:scenecut=0:bframes=0"
+    settings = f"keyint={fps * KEY_SECONDS}:scenecut=0:bframes=0"
     with staged(path) as draft, av.open(draft, "w") as file:
-        stream = file.add_stream("libx264", FPS, {"preset": "veryfast", "x264-params": settings})
+        stream = file.add_stream("libx264", fps, {"preset": "veryfast", "x264-params": settings})
         stream.codec_context.width, stream.codec_context.height = width, height
-        for number in range(round(length * FPS)):
+        for number in range(round(length * fps)):
             picture = view.copy()
-            if (steps := number - round(arrival * FPS)) >= 0:
-                left = width // 8 + steps * width // 100
+            if (steps := number - round(arrival * fps)) >= 0:
+                left = width // 8 + steps * width // (20 * fps)
                 picture[-side:, left : left + side] = person
             noisy = (picture + noises[number % len(noises)]).clip(0, 255).astype(np.uint8)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(noisy, "rgb24")))
@@ -114,10 +115,11 @@ def serving(config: Path, **environment: str) -> Iterator[tuple[psutil.Process, 
 @main.command()
 @click.option("--model", default="mobilenet", show_default=True)
 @click.option("--count", default=8, show_default=True, help="Cameras.")
+@click.option("--fps", default=15, show_default=True)
 @click.option("--minutes", default=20.0, show_default=True)
 @click.option("--meaning/--words", default=False, help="Whether searches use the text tower.")
 @work_option
-def cameras(model: str, count: int, minutes: float, meaning: bool, work: Path) -> None:
+def cameras(model: str, count: int, fps: int, minutes: float, meaning: bool, work: Path) -> None:
     """Watch 720p cameras, at each of which someone arrives once a minute.
 
     Every 10 s it also searches, and fetches each camera's picture.
@@ -125,7 +127,8 @@ def cameras(model: str, count: int, minutes: float, meaning: bool, work: Path) -
     arrival, length, memory, streams = 54.6, 60, [], []  # the arrival is between two key frames
     with tempfile.TemporaryDirectory() as name, webhook() as (url, alerts), ExitStack() as stack:
         folder, hidden = Path(name), {} if meaning else {"XDG_CACHE_HOME": name}
-        video, first = film(work / "visit-720.mp4", 720, arrival, length), time.monotonic()
+        video = film(work / f"visit-720-{fps}.mp4", 720, fps, arrival, length)
+        first = time.monotonic()
         for number in range(count):  # out of step, evenly
             time.sleep(max(first + number * length / count - time.monotonic(), 0))
             (own := folder / str(number)).mkdir()
@@ -143,6 +146,7 @@ def cameras(model: str, count: int, minutes: float, meaning: bool, work: Path) -
             ended = time.monotonic()
             share = (sum(server.cpu_times()[:2]) - cpu) / (ended - began)
             stored = client.get("/events", params={"limit": 1}).json()["events"][0]["id"]
+            most = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
             written = server.io_counters().write_bytes
             size = client.get("/status").json()["history"]["used_mb"] * 1e6
     key = arrival // KEY_SECONDS * KEY_SECONDS
@@ -158,6 +162,7 @@ def cameras(model: str, count: int, minutes: float, meaning: bool, work: Path) -
     late = np.percentile(delays, [50, 95, 100])
     rows = [
         ("Peak memory in each quarter", f"{quarters} MB"),
+        ("The most at any moment", f"{int(most[1]) * 1024 / 1e6:.0f} MB"),
         ("Share of one core", f"{share:.0%}"),
         ("Visits, and their alerts", f"{len(visits)}, {len(delays)}"),
         ("Arrival to webhook: median, p95, worst", ", ".join(f"{s:.2f}" for s in late) + " s"),
@@ -176,7 +181,7 @@ def kills(times: int) -> None:
     chance, shown, lives = random.Random(0), [], []
     with tempfile.TemporaryDirectory() as name, webhook() as (url, alerts):
         folder = Path(name)
-        with RtspCamera(film(folder / "visit.mp4", 180, 2, 4), folder) as camera:
+        with RtspCamera(film(folder / "visit.mp4", 180, 5, 2, 4), folder) as camera:
             config = configure(folder, "shufflenet", [camera.url] * 4, url)
             for _ in range(times):
                 with serving(config) as (_, client):

@@ -25,6 +25,8 @@ DETAIL = 720  # a photo keeps 1.5 times this many pixels a side, to crop from
 
 _YUV = {"nv12": "nv12", "i420": "yuv420p", "yuyv": "yuyv422"}  # FFmpeg's names
 _CAMERA_SHAPES = (16 / 9, 4 / 3, 1920 / 1088)
+_SIGNATURES = b"\xff\xd8\xff", b"\x89PN"  # of JPEG and PNG
+_SEAM = 3.0  # times the step between the rows above, where brightness gives way to colour
 
 
 def is_frame(thing: object) -> bool:
@@ -45,10 +47,14 @@ def check_frame(frame: object, color: Layout) -> None:
             "a frame must be a numpy array, JPEG bytes, a Pillow image or a PyAV frame,"
             f" not {type(frame).__name__}"
         )
-    if isinstance(frame, Encoded) and bytes(frame[:3]) not in (b"\xff\xd8\xff", b"\x89PN"):
+    if isinstance(frame, Encoded) and bytes(frame[:3]) not in _SIGNATURES:
         raise EdgecapError("a frame's bytes must be JPEG or PNG; reshape raw pixels into an array")
+    if isinstance(frame, av.VideoFrame) and not (frame.width and frame.height):
+        raise EdgecapError("the PyAV frame holds no picture")
     if not isinstance(frame, np.ndarray):
         return
+    if frame.shape[1:] in ((), (1,)) and frame.flat[:3].tobytes() in _SIGNATURES:
+        raise EdgecapError("the array holds an encoded picture; pass its tobytes()")
     if color in _YUV:
         _planes(frame, color)
         return
@@ -132,9 +138,11 @@ def _has_colour_planes(array: Array) -> bool:
     if array.shape[2:] > (1,) or len(array) % 3 or len(array) < 180:
         return False
     height = len(array) * 2 // 3
-    if all(abs(array.shape[1] / height - shape) > 0.004 for shape in _CAMERA_SHAPES):
+    if array.shape[1] % 2 or np.abs(array[height::16, ::15] - np.float32(128)).mean() >= 32:
         return False
-    return bool(np.abs(array[height::16, ::15] - np.float32(128)).mean() < 32)
+    above, seam = np.abs(np.diff(array[height - 2 : height + 1] / 1, axis=0)).mean(axis=1)
+    usual = any(abs(array.shape[1] / height - shape) <= 0.004 for shape in _CAMERA_SHAPES)
+    return usual or bool(seam > _SEAM * (above + 1))
 
 
 def _is_pillow(thing: object) -> bool:

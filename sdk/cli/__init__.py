@@ -25,7 +25,7 @@ _EXTRAS = {
     "train": "train",
 }
 # These have temporary files to remove when they are stopped, or their terminal closes.
-_DRAFTING = ("adapt", "export", "profile", "train")
+_DRAFTING = ("adapt", "caption", "export", "profile", "train")
 
 
 class _Commands(click.Group):

@@ -6,7 +6,7 @@ scenes takes about four minutes, once, and scoring a model about three.
 
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +37,7 @@ MEASURES = {  # and their targets
     "Events that name a subject that is not there": "2%",
     "Events in an hour of an empty, noisy or windy view": "2",
     "From a subject's arrival to its caption, median": "1 s",
+    "Events that count one subject twice, or find nobody in mid-visit": "",
     "Departures after which the place is called empty": "",
 }
 
@@ -51,6 +52,7 @@ class Tally:
     events: int = 0  # with each source's first, which only says what the view is
     later: int = 0
     false: int = 0
+    miscounted: int = 0
     departures: int = 0
     emptied: int = 0
 
@@ -101,9 +103,22 @@ def score(said: Said, scene: Scene, length: float, tallies: list[Tally], verbose
         kinds = named(caption) | set(map(family, caption.labels))
         return bool(kinds - {visit.kind for visit in scene.visits if there(visit, caption)})
 
+    def is_miscounted(caption: Caption) -> bool:
+        seen = Counter(family(each.label) for each in caption.objects)
+        most = Counter(visit.kind for visit in scene.visits if there(visit, caption))
+        amid = any(v.scored and v.start + SLACK < caption.end < v.end for v in scene.visits)
+        too_many = scene.counted and any(seen[kind] > count for kind, count in most.items())
+        return too_many or (amid and not seen)
+
     visits = [visit for visit in scene.visits if visit.scored]
     times = {v: [at for c, at in said if there(v, c) and v.kind in named(c)] for v in visits}
-    left = [visit for visit in visits if times[visit] and visit.end < length - 2]
+    left = [
+        visit
+        for visit in visits
+        if times[visit]
+        and visit.end < length - 2
+        and not any(other.start < visit.end < other.end for other in scene.visits)
+    ]
     for tally in tallies:
         tally.seconds += length
         tally.visits += len(visits)
@@ -111,6 +126,7 @@ def score(said: Said, scene: Scene, length: float, tallies: list[Tally], verbose
         tally.events += len(said)
         tally.later += len(said) - 1
         tally.false += sum(is_false(caption) for caption, _ in said)
+        tally.miscounted += sum(is_miscounted(caption) for caption, _ in said)
         tally.departures += len(left)
         tally.emptied += sum(
             any(-SLACK < at - visit.end < 3 and "empty" in c.text for c, at in said)
@@ -120,7 +136,8 @@ def score(said: Said, scene: Scene, length: float, tallies: list[Tally], verbose
         print(scene.video.name, "missed:", [(v.kind, v.start) for v in visits if not times[v]])
         for caption, at in said:
             objects = [f"{each.label} {each.score:.2f}" for each in caption.objects]
-            print(f"  {at:6.1f} {'FALSE ' * is_false(caption)}{caption.text}", *objects, sep=", ")
+            faults = "FALSE " * is_false(caption) + "MISCOUNTED " * is_miscounted(caption)
+            print(f"  {at:6.1f} {faults}{caption.text}", *objects, sep=", ")
 
 
 def still_cost(captioner: Captioner, scene: Scene) -> tuple[float, float]:
@@ -152,6 +169,7 @@ def figures(whole: Tally, empty: Tally) -> list[str]:
         share(whole.false, whole.events),
         f"{empty.later / hours:.0f} ({empty.later} in {60 * hours:.0f} minutes)",
         f"{np.median(delays):.2f} s; {np.mean(np.less_equal(delays, 1)):.0%} within 1 s",
+        share(whole.miscounted, whole.events),
         share(whole.emptied, whole.departures),
     ]
 

@@ -23,7 +23,10 @@ FPS = 4  # of composed scenes: every frame is looked at
 _PHOTOS = {
     "person": ([], [40811, 40850, 40916, 40941, 41021, 41110, 41144, 41259]),
     "vehicle": ([40980, 41744, 42131], [40793, 41112, 41508]),
-    "animal": ([42225, 42098, 41742], [41203, 41933, 41810]),
+    "animal": (
+        [42225, 42098, 41742, 40790, 41491, 41198, 41637, 42104],
+        [41203, 41933, 41810, 40821, 40924, 41403, 41816, 41406],
+    ),
 }
 
 
@@ -43,6 +46,7 @@ class Scene:
     video: Path
     visits: list[Visit] = field(default_factory=list)
     ignore: list[list[float]] = field(default_factory=list)
+    counted: bool = True  # each visit is of one subject
 
 
 def _people(*spans: tuple[float, float], scored: bool = True) -> list[Visit]:
@@ -291,10 +295,11 @@ def television(
 
 
 def _paste(frame: Image, subject: Image, x: float, y: float) -> None:
-    """Stand a subject at fractions of the room that the frame leaves for it."""
+    """Stand a subject at fractions of the room that the frame leaves for it, or off its sides."""
     height, width = subject.shape[:2]
     left, top = round(x * (frame.shape[1] - width)), round(y * (len(frame) - height))
-    ground, alpha = frame[top : top + height, left : left + width], subject[..., 3:] / 255
+    subject, left = subject[:, max(0, -left) : max(0, frame.shape[1] - left)], max(0, left)
+    ground, alpha = frame[top : top + height, left:][:, : subject.shape[1]], subject[..., 3:] / 255
     ground[:] = subject[..., :3] * alpha + ground * (1 - alpha)
 
 
@@ -305,8 +310,9 @@ def _compose(
     casts: dict[Visit, Image],
     random: np.random.Generator,
     sensor: Sensor | None,
+    crossing: bool,
 ) -> None:
-    """Write a scene. Each subject walks for up to three seconds, and stands for any longer."""
+    """Write a scene. Subjects are `crossing` it, or appear, walk for three seconds and stand."""
     starts = {visit: random.uniform((0.1, 0.6), (0.5, 0.95)) for visit in casts}
     with staged(path) as draft, av.open(draft, "w") as container:
         stream = container.add_stream(
@@ -315,9 +321,13 @@ def _compose(
         for number in range(round(seconds * FPS)):
             frame = draw(time := number / FPS)
             for visit, subject in casts.items():
-                if visit.start <= time < visit.end:
+                (x, y), width = starts[visit], subject.shape[1]
+                if crossing:
+                    share = (time - visit.start) / (visit.end - visit.start)
+                    left = share * (frame.shape[1] + width / 2) - width / 2
+                    _paste(frame, subject, left / (frame.shape[1] - width), y)
+                elif visit.start <= time < visit.end:
                     pace = min(0.13, 0.9 * len(subject) / frame.shape[1])
-                    x, y = starts[visit]
                     _paste(frame, subject, x + pace * min(time - visit.start, 3), y)
             frame = sensor(frame, random) if sensor else frame
             if not number:
@@ -340,10 +350,13 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
         tall: float = 0,
         stay: float = 3,
         sensor: Sensor | None = None,
+        *,
         lead: float = 3.1,
+        gap: float = 3,
+        crossing: bool = False,
     ) -> Scene:
         """Each of `labels` visits in turn, from `lead` seconds. A person is `tall` pixels high."""
-        visits = [Visit(k, t := lead + n * (stay + 3), t + stay) for n, k in enumerate(labels)]
+        visits = [Visit(k, t := lead + n * (stay + gap), t + stay) for n, k in enumerate(labels)]
         seconds = visits[-1].end + 3 if visits else math.ceil(60 * minutes / (2 * len(empty)))
         name = f"{group}-{getattr(effect, 'func', effect).__name__}-{view}-{seconds:.0f}"
         path = folder / f"{name.lower().replace(' ', '-').replace(',', '')}.mp4"
@@ -358,7 +371,7 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
                 )
                 casts[visit] = cv2.resize(subject, None, None, scale, scale, cv2.INTER_AREA)
             draw = effect(material.view(view, height), random)
-            _compose(path, draw, seconds, casts, random, sensor)
+            _compose(path, draw, seconds, casts, random, sensor, crossing)
         return Scene(group, path, visits)
 
     empty = {
@@ -374,7 +387,8 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
     if development:
         programme = sorted((data / "kinetics").iterdir())[::12]
     else:
-        yield from (Scene("Real cameras", data / "fixed-camera" / k, v) for k, v in REAL.items())
+        for name, visits in REAL.items():
+            yield Scene("Real cameras", data / "fixed-camera" / name, visits, counted=False)
         programme = [footage("bikes.mp4"), footage("carphone_pristine.mp4")]
         programme += sorted((data / "kinetics").iterdir())[5::12]
     for view in "drive", "road", "room":
@@ -393,7 +407,18 @@ def scenes(data: Path, work: Path, development: bool, minutes: float) -> Iterato
     # A trail camera is woken by its subject, so it never sees the view without it first.
     for view, kind in zip(("garden", "yard", "drive", "road", "room"), mixed, strict=True):
         yield scene("There at first", calm, view, 360, [kind], 80, 5, lead=0)
-        yield scene("There at first, infrared", calm, view, 360, [kind], 110, 5, night_camera, 0)
+        yield scene(
+            "There at first, infrared", calm, view, 360, [kind], 110, 5, night_camera, lead=0
+        )
+    trail = ["animal"] * 4 + ["person"]
+    for view, tall, stay in ("garden", 200, 6), ("yard", 120, 4), ("drive", 160, 2):
+        yield scene("Crossing", calm, view, 360, [*trail, "vehicle"], tall, stay, crossing=True)
+        yield scene(
+            "Crossing, infrared", calm, view, 360, trail, tall, stay, night_camera, crossing=True
+        )
+    for view in "drive", "room":
+        company = ["person", "person", "animal", "person", "vehicle", "person"]
+        yield scene("In company", calm, view, 360, company, 110, 7, gap=-3)
     set_on = partial(television, programme=programme)
     ignored = scene("Television", set_on, "room", 540, people[:4], 200, 6)
     yield Scene("Television, ignored", ignored.video, ignored.visits, [_TELEVISION])

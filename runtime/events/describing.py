@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -9,17 +10,17 @@ import numpy as np
 from edgecap.runtime.caption import Blank, Caption
 from edgecap.runtime.events.blank import BLANK_TEXTS
 from edgecap.runtime.events.boxes import overlap
-from edgecap.runtime.events.looking import Glimpse, Looker, Sign, evidence_of
+from edgecap.runtime.events.looking import BEYOND_DOUBT, SMALL, Glimpse, Looker, Sign, evidence_of
 from edgecap.runtime.events.scenes import Look
 from edgecap.runtime.events.turns import Turns
-from edgecap.runtime.events.watching import BEYOND_DOUBT, SMALL, SMALLEST, Moment
+from edgecap.runtime.events.watching import SMALLEST, Moment
 from edgecap.runtime.media.pictures import still
 from edgecap.runtime.media.resizing import Frame
 from edgecap.runtime.media.views import WHOLE
-from edgecap.runtime.model.grounding import EMPTY
+from edgecap.runtime.model.grounding import EMPTY, Grounding
 from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.model.pipeline import Pipeline, Sight, embedding
-from edgecap.runtime.model.subjects import ANIMAL, PERSON, SPECIES, family
+from edgecap.runtime.model.subjects import ANIMAL, PERSON, SPECIES, family, with_article
 from edgecap.runtime.sampling import spread
 from edgecap.runtime.timing import StageTimer
 
@@ -52,7 +53,7 @@ class Describer:
 
     pipeline: Pipeline
     frames: int | None = None  # the most that it takes from an event; by default, all
-    turns: Turns = field(default_factory=Turns, compare=False)  # for cameras, if it is slow
+    turns: Turns = field(default_factory=Turns, compare=False)  # for cameras that share it
 
     def describe(self, event: Event, timer: StageTimer, transcript: str = "") -> Caption:
         times = tuple(each.time for each in self._shown(event))
@@ -72,12 +73,15 @@ class Describer:
                 # From a person's close-up a model guesses at a place: a court, a locker room.
                 told = [told[0], told[0], *told]
         sentence = self.pipeline.describe(told, timer, transcript, _wanted(event, objects))
+        text = sentence.text
         if objects is not None:  # the sentence may have found a better name for one
             named = {each.box: each.label for each in sentence.objects}
             objects = tuple(replace(o, label=named.get(o.box, o.label)) for o in objects)
+            if not event.new_scene:
+                text = self._with_company(text, objects)
         return replace(
             caption,
-            text=sentence.text,
+            text=text,
             confidence=sentence.confidence,
             objects=sentence.objects if objects is None else objects,
             embedding=embedding(sights),
@@ -87,6 +91,20 @@ class Describer:
     def sights(self, event: Event, timer: StageTimer) -> list[Sight]:
         """Return what this model sees in an event. A small subject's close-up counts for half."""
         return self._see(event, timer)[0]
+
+    @cached_property
+    def _grounding(self) -> Grounding:
+        return Grounding(self.pipeline.spec.objects, self.pipeline.spec.names)
+
+    def _with_company(self, text: str, objects: Sequence[Detection]) -> str:
+        """Add what has joined a person, since the sentence is of them and may leave it out."""
+        newest = max(objects, key=lambda each: each.track or 0, default=None)
+        if newest is None or newest.label == PERSON or all(o.label != PERSON for o in objects):
+            return text
+        named = {family(label) for labels in self._grounding.named(text) for label in labels}
+        return (
+            text if family(newest.label) in named else f"{text}, and {with_article(newest.label)}"
+        )
 
     def _see(
         self, event: Event, timer: StageTimer

@@ -23,13 +23,14 @@ class Ground:
         blob = max(self.blobs, key=lambda each: overlap(each.box, box), default=None)
         return blob, overlap(blob.box, box) if blob else 0
 
-    def stands_out(self, box: Box) -> bool:
+    def stands_out(self, box: Box, plain: bool = False) -> bool:
         """Return whether something has come between the background and the camera.
 
         A lamp or a shower marks a whole area and leaves its edges, so the less a blob resembles
-        the box, the more of the background must be gone from it.
+        the box, the more of the background must be gone from it. What is `plain` to the backbone
+        needs less foreground, of which weather leaves little.
         """
-        if self.background.filled(box) < FILLED:
+        if self.background.filled(box) < (FILLED / 3 if plain else FILLED):
             return False
         _, fit = self.blob_at(box)
         bare = 0.45 if fit < 0.2 else 0.75 if fit < SNUG else 0.95 if area(box) < 0.02 else 0.85
@@ -42,6 +43,10 @@ class Ground:
             return False
         both = union(a, b)
         return any(inside(a, k.box) > 0.5 and overlap(k.box, both) > 0.4 for k in self.blobs)
+
+    def joins(self, a: Box, b: Box) -> bool:
+        """Return whether two boxes are in one blob."""
+        return any(min(inside(a, k.box), inside(b, k.box)) > 0.4 for k in self.blobs)
 
     def holds(self, box: Box) -> bool:
         """Return whether something unrecognised is there, rather than the mark of its going.

@@ -28,6 +28,8 @@ _FAINT_CUTOFFS = {
     **dict.fromkeys(("truck", "bus"), 0.4),
     **dict.fromkeys(("dog", "cat", "bicycle", "motorcycle"), 0.5),
 }
+SMALL = 0.15  # of the picture; a smaller subject is better seen in a crop
+BEYOND_DOUBT = 0.9  # a score that needs no second look
 _EDGE = 0.02  # of a crop; a box that comes this near its side may be part of something larger
 
 
@@ -39,7 +41,7 @@ class Glimpse:
     sight: Sight  # its objects are in fractions of the whole picture
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sign:
     """Something that may be there."""
 
@@ -47,6 +49,11 @@ class Sign:
     chance: float  # that it is of this family, whatever its kind
     glimpse: Glimpse
     whole: bool  # the crop did not cut it
+
+    @property
+    def distant(self) -> bool:
+        """Whether it is small and was seen in the whole view, where kinds are easily confused."""
+        return self.glimpse.box == WHOLE and self.found.area < SMALL
 
 
 class Looker:
@@ -82,7 +89,9 @@ class Looker:
         """Return even the faint objects in some parts of one picture, each object once."""
         signs = [*known, *(sign for glimpse in glimpses for sign in self._signs(glimpse))]
         kept: list[Sign] = []
-        for sign in sorted(signs, key=lambda each: -each.chance - 0.3 * each.whole):
+        for sign in sorted(
+            signs, key=lambda each: 0.15 * each.distant - each.chance - 0.3 * each.whole
+        ):
             if not any(_is_same(sign.found, other.found) for other in kept):
                 kept.append(sign)
         # From behind, a head of hair passes for an animal.
@@ -127,7 +136,12 @@ def evidence_of(
     for each in objects:
         if each.label in labels:
             row = evidence[labels.index(each.label)]
-            row[:] = max(row[SCORE], each.score), 1, row[SEEN], max(row[AREA], each.area)
+            row[:] = (
+                max(float(row[SCORE]), each.score),
+                1,
+                row[SEEN],
+                max(float(row[AREA]), each.area),
+            )
     return evidence
 
 

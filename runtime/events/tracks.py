@@ -1,10 +1,9 @@
-"""Following objects from look to look, and voting on whether they are there and what they are."""
+"""Following objects from look to look."""
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from edgecap.runtime.arrays import Floats
 from edgecap.runtime.events.boxes import (
@@ -23,16 +22,12 @@ from edgecap.runtime.events.looking import Glimpse, Sign
 from edgecap.runtime.events.motion import Background, Blob
 from edgecap.runtime.events.regions import Regions
 from edgecap.runtime.events.scenes import HOLD_SECONDS
+from edgecap.runtime.events.votes import CLEAR, Ballot, distinct, stands_out
 from edgecap.runtime.media.views import WHOLE, Box
 from edgecap.runtime.model.objects import MAX_OBJECTS, Detection
-from edgecap.runtime.model.subjects import ANIMAL, PERSON, SPECIES, family
+from edgecap.runtime.model.subjects import ANIMAL, PERSON, family
 
-# Each sighting adds the log of its odds over those of an even vote, and a miss takes some away.
-_EVEN, _MOST, _MISS, _ENOUGH = 0.3, 2.4, 0.45, 3.0
 _FAINT = 0.5  # a score
-_CLEAR = 0.7  # which one sighting at least must reach, as must an animal's kind to be told
-# A fixed camera seldom sees these, while trunks, roofs and shadows often resemble them.
-_RARE = frozenset({"train", "boat", "airplane", "elephant", "zebra", "giraffe"})
 
 # Seconds without a sign, after which an object has gone.
 _GONE_AT_EDGE, _GONE = HOLD_SECONDS, 1.2  # its place is bare; within the view it may reappear
@@ -55,14 +50,10 @@ class Track:
     seen: float  # the same, or when it was last found unchanged
     anchor: Box  # where it was recognised
     looks: Floats  # that patch of the picture
-    sure: bool = False
+    ballot: Ballot
     home: Box | None = None  # where the background holds it, as it was there from the start
     missing: float | None = None  # since when nothing has been in its place
     restless: bool = False  # it is missed at home, but something is still moving there
-    belief: float = 0.0
-    hits: int = 0
-    votes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    best: dict[str, float] = field(default_factory=dict)  # each label's highest score
     score: float = 0.0  # at its last sighting
     glimpse: Glimpse | None = None  # the crop that showed it best
     glimpsed: float = 0.0  # how well
@@ -70,17 +61,12 @@ class Track:
     next_zones: tuple[str, ...] = ()  # where the last look put it
 
     @property
+    def sure(self) -> bool:
+        return self.ballot.carried
+
+    @property
     def label(self) -> str:
-        """The kind with most votes, within the family that has most."""
-        totals: defaultdict[str, float] = defaultdict(float)
-        for label, votes in self.votes.items():
-            totals[family(label)] += votes
-        kind = max(totals, key=totals.__getitem__)
-        own = sorted((k for k in self.votes if family(k) == kind), key=lambda k: -self.votes[k])
-        if kind != ANIMAL or ANIMAL not in self.best:
-            return own[0]
-        clear = (k for k in own if k in SPECIES and self.best[k] >= _CLEAR)
-        return next((label for label in clear if self.votes[label] > 0.4 * totals[kind]), ANIMAL)
+        return self.ballot.label
 
     @property
     def at_home(self) -> bool:
@@ -89,8 +75,8 @@ class Track:
 
     @property
     def detection(self) -> Detection:
-        label = self.label
-        return Detection(label, self.best[label], common(self.box, WHOLE), self.zones, self.number)
+        box = common(self.box, WHOLE)
+        return Detection(self.label, self.ballot.score, box, self.zones, self.number)
 
 
 class Tracker:
@@ -122,14 +108,18 @@ class Tracker:
         """Return whether the look at `time` left nothing for the next to decide."""
         return all(t.sure and t.seen == time and t.zones == t.next_zones for t in self.tracks)
 
+    def disputes(self, found: Detection) -> bool:
+        """Return whether something of another family is being followed in an object's place."""
+        there = [track.ballot.kind for track in self.tracks if overlap(track.box, found.box) > 0.1]
+        return bool(there) and family(found.label) not in there
+
     def begin(self, objects: Iterable[Detection], background: Background) -> None:
         """Start again, with the objects that a new scene already holds."""
         self.tracks = []
         for found in objects:
             track = self._new(found.box, background)
-            track.sure, track.home, track.score = True, found.box, found.score
-            track.votes[found.label] += 3
-            track.best[found.label] = found.score
+            track.home, track.score = found.box, found.score
+            track.ballot.assume(found)
             track.zones = track.next_zones = found.zones
 
     def update(
@@ -141,17 +131,19 @@ class Tracker:
         for track in self.sure:  # looks were left out only while nothing changed
             if track.seen == background.last_time:
                 track.seen = max(track.seen, background.time - HOLD_SECONDS)
-        pairs = dict(self._match(signs, ground))
+        rivals = distinct(signs, ground)
+        pairs = dict(self._match(list(rivals), ground))
         for track, sign in pairs.items():
-            self._sighted(track, sign, ground)
+            self._sighted(track, sign, rivals[sign], ground)
         free = [b for b in ground.blobs if all(inside(t.box, b.box) < 0.5 for t in pairs)]
         for track in self.tracks:
             if track not in pairs:
-                track.belief -= _MISS * any(inside(track.box, crop) > 0.8 for crop in examined)
+                if any(inside(track.box, crop) > 0.8 for crop in examined):
+                    track.ballot.miss()
                 self._unsighted(track, free, ground)
-        for sign in signs:
-            if not any(sign is each for each in pairs.values()) and self._arrives(sign, ground):
-                self._sighted(self._new(sign.found.box, background), sign, ground)
+        for sign, others in rivals.items():
+            if sign not in pairs.values() and self._arrives(sign, ground):
+                self._sighted(self._new(sign.found.box, background), sign, others, ground)
         self._drop_twins()
         for track in self.tracks:
             _place(track, regions)
@@ -162,15 +154,16 @@ class Tracker:
         if now - last < HOLD_SECONDS:
             return
         for track in self.tracks:
-            clear = any(score >= self._cutoffs[label] for label, score in track.best.items())
-            track.sure |= clear and track.sighted == last and track.belief > _ENOUGH / 2
+            if track.sighted == last:
+                track.ballot.close()
             track.zones = track.next_zones
         self.tracks = [track for track in self.tracks if track.sure or now - last < _GONE]
         self._expire(now, math.inf)
 
     def _new(self, box: Box, background: Background) -> Track:
         time, looks = background.time, patch(background.levels, box, 1).copy()
-        self.tracks.append(Track(next(self._numbers), box, time, time, time, box, looks))
+        ballot = Ballot(self._cutoffs)
+        self.tracks.append(Track(next(self._numbers), box, time, time, time, box, looks, ballot))
         return self.tracks[-1]
 
     def _match(self, signs: Sequence[Sign], ground: Ground) -> Iterator[tuple[Track, Sign]]:
@@ -200,12 +193,12 @@ class Tracker:
             other = clear and len(kinds) > 1 and kinds != {PERSON, ANIMAL}
             if part and track.missing is None and not other:
                 return False
-        return len(self.tracks) < MAX_OBJECTS and ground.stands_out(found.box)
+        return len(self.tracks) < MAX_OBJECTS and stands_out(sign, ground)
 
-    def _sighted(self, track: Track, sign: Sign, ground: Ground) -> None:
-        found, background, box = sign.found, ground.background, sign.found.box
+    def _sighted(self, track: Track, sign: Sign, rivals: Sequence[Sign], ground: Ground) -> None:
+        background, box = ground.background, sign.found.box
         blob, fit = ground.blob_at(box)
-        doubtful = sign.chance < _CLEAR or not sign.whole
+        doubtful = sign.chance < CLEAR or not sign.whole
         if blob and doubtful and fit > 0.2 and inside(box, blob.box) > 0.6 and not track.at_home:
             box = blob.box  # the backbone has seen only a part of it
         if not track.sure or background.rest(union(track.box, box)) == 0:
@@ -217,17 +210,9 @@ class Tracker:
             track.seen = background.time
         elif _unchanged(track, ground):
             track.seen = background.time
-        track.votes[found.label] += found.score**2 / (3 if found.label in _RARE else 1)
-        for label, score in (found.label, found.score), (family(found.label), sign.chance):
-            if label in self._cutoffs:
-                track.best[label] = max(score, track.best.get(label, 0))
+        track.ballot.count(sign, rivals, ground)
         if sign.glimpse.box != WHOLE and sign.chance >= track.glimpsed:
             track.glimpse, track.glimpsed = sign.glimpse, sign.chance
-        if not track.sure:
-            track.belief += _vote(sign, ground)
-            track.hits += 1
-            clear = max(track.best.values()) >= _CLEAR
-            track.sure = clear and track.hits > 1 and track.belief >= _ENOUGH
 
     def _unsighted(self, track: Track, blobs: list[Blob], ground: Ground) -> None:
         background, time = ground.background, ground.background.time
@@ -263,7 +248,8 @@ class Tracker:
             if twin is None:
                 kept.append(track)
             elif twin.seen < track.seen:
-                track.number, track.first, track.sure = twin.number, twin.first, twin.sure
+                track.number, track.first = twin.number, twin.first
+                track.ballot = twin.ballot if twin.sure else track.ballot
                 kept[kept.index(twin)] = track
         self.tracks = kept
 
@@ -276,7 +262,7 @@ class Tracker:
             gone = track.missing is not None and now - track.missing >= patience
             gone &= not track.restless or unseen == math.inf
             gone |= now - track.seen > unseen if track.sure else now - track.first > _UNPROVEN
-            if not gone and (track.sure or track.belief > -2 * _MISS):
+            if not gone and not track.ballot.defeated:
                 kept.append(track)
             elif track.sure:
                 self.left = now if track.missing is None else track.missing
@@ -301,21 +287,6 @@ def _unchanged(track: Track, ground: Ground) -> bool:
     return same > (_IDENTICAL if ground.blob_at(track.anchor)[1] > SNUG else _UNCHANGED)
 
 
-def _vote(sign: Sign, ground: Ground) -> float:
-    """Return how much a sighting speaks for an arrival."""
-    box, label, background = sign.found.box, sign.found.label, ground.background
-    if not ground.stands_out(box):
-        return -_MISS
-    # Hedges in the wind and shrubs in a beam pass for animals far more often than for people.
-    weak = label != PERSON and (background.filled(box) < 2 * FILLED or background.is_relit(box))
-    if background.bare(box) > (0.25 if background.is_lit_up(box) else 0.4 if weak else 1):
-        return -_MISS
-    vote = min(_log_odds(sign.chance) - _log_odds(_EVEN), _MOST)
-    if label not in _RARE and ground.blob_at(box)[1] > 0.2:
-        return vote
-    return vote * (0.6 if label == PERSON and sign.chance > _CLEAR else 0.3)
-
-
 def _are_one(older: Track, newer: Track) -> bool:
     if family(older.label) != family(newer.label):
         return False
@@ -332,14 +303,15 @@ def _fit(track: Track, sign: Sign, ground: Ground) -> float:
     alike = 0.25 < area(box) / (area(track.box) or 1) < 4
     if not (shared or (alike and way < 0.4)):
         return 0
-    if not track.at_home and sign.chance < _CLEAR and not ground.stands_out(box):
+    if not track.at_home and sign.chance < CLEAR and not ground.stands_out(box):
         return 0  # a faint sign in the background would keep it here for ever
     if len(kinds) > 1:  # one object may be taken for another kind, but a cyclist is two
         return shared / 2 * (shared > (0.3 if kinds == {PERSON, ANIMAL} else 0.6))
     if shared > 0.2 or max(inside(box, track.box), inside(track.box, box)) > 0.6:
         return 0.5 + shared
     # It may have gone far between two looks, but then it is no longer where it was.
-    return 0.4 - way if alike and ground.stands_out(box) and not _unchanged(track, ground) else 0
+    gone = alike and stands_out(sign, ground) and not _unchanged(track, ground)
+    return 0.4 - way if gone else 0
 
 
 def _could_be(track: Track, blob: Blob, ground: Ground) -> bool:
@@ -370,7 +342,3 @@ def _place(track: Track, regions: Regions) -> None:
     if now == track.next_zones or not track.sure:
         track.zones = now
     track.next_zones = now
-
-
-def _log_odds(chance: float) -> float:
-    return math.log(chance / max(1 - chance, 1e-6))

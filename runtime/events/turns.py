@@ -1,4 +1,4 @@
-"""Sharing a slow model among cameras."""
+"""Sharing a model among cameras."""
 
 import os
 import threading

@@ -9,9 +9,9 @@ import numpy as np
 from edgecap.runtime.arrays import Array, Floats
 from edgecap.runtime.caption import Blank
 from edgecap.runtime.events.blank import Thumbnail
-from edgecap.runtime.events.boxes import area, inside, overlap, pooled, union
+from edgecap.runtime.events.boxes import area, inside, offset, overlap, pooled, union
 from edgecap.runtime.events.ground import Ground
-from edgecap.runtime.events.looking import Glimpse, Looker
+from edgecap.runtime.events.looking import BEYOND_DOUBT, SMALL, Glimpse, Looker
 from edgecap.runtime.events.motion import TILE, Background, Blob, Pattern, levels_of
 from edgecap.runtime.events.regions import Regions, corners
 from edgecap.runtime.events.scenes import Look
@@ -33,6 +33,7 @@ _CROPS = 2  # at each look, and one more while a vote is open
 _CROP_RATE, _CROP_CREDIT, _CROP_LOAN = 4.0, 24.0, 6.0
 _ZOOMS = 2.0, 1.5, 2.8  # a crop's side over its subject's, in turn, so that votes are not all alike
 SMALLEST = 0.02  # of the picture's longer side; a blob is taken for a subject at least so large
+_STRIDE = 0.2  # of the picture; how far a subject that was missed is looked for
 _TRIED = 1.0  # seconds at rest, after which a blob has had its crops
 _WHOLE_EVERY = 1.0  # seconds between runs on the whole view, while crops are enough
 _HOME = 20.0  # seconds that a view must last to be the one that the camera comes back to
@@ -44,10 +45,11 @@ _EXPOSURE_STEP = 0.08  # change of level between looks that means the camera is 
 _EXPOSURE_LOOKS = 8  # the most that are passed over while it does
 _BLACK = 12  # grey levels; a picture darker than this is blank whatever can be made out in it
 
-SMALL = 0.15  # of the picture; a smaller subject is better seen in a crop
-_PLAIN, _FILLING = 0.03, 0.25  # likewise: it may show in the whole view; it needs no margin
+_PLAIN, _FILLING = (
+    0.03,
+    0.25,
+)  # of the picture: a subject may show in the whole view; it needs no margin
 _DOUBTED = 0.3  # a crop's score, below which the whole view was mistaken
-BEYOND_DOUBT = 0.9  # a score that needs no second look
 _CHECKS = 3  # crops for a new scene's doubtful objects
 
 
@@ -232,6 +234,10 @@ class Watcher:
             return union(box, next(fits, box))
 
         doubtful = [by_now(track.box) for track in tracks if not track.sure]
+        # Whoever has just been missed may be the nearest thing that moves, however small.
+        for missed in (t.box for t in tracks if t.sure and t.missing is not None and not t.at_home):
+            ways = {b: math.hypot(*offset(missed, b)) for b in new if area(b) < 3 * area(missed)}
+            doubtful += sorted((b for b in ways if ways[b] < _STRIDE), key=ways.__getitem__)[:1]
         stirring = [
             by_now(track.box)
             for track in tracks
@@ -264,7 +270,11 @@ class Watcher:
         self, view: View, whole: list[Glimpse], background: Background, timer: StageTimer
     ) -> None:
         looker, signs = self.looker, self.looker.signs(whole)
-        plain = [sign.found.box for sign in signs if sign.chance > BEYOND_DOUBT]
+        plain = [
+            sign.found.box
+            for sign in signs
+            if sign.chance > BEYOND_DOUBT and not self.tracker.disputes(sign.found)
+        ]
         crops = self._crops(view, background, plain)
         glimpses = (looker.look(looker.pixels(view, crop), crop, timer) for crop in crops)
         ground = Ground(background, self._blobs)

@@ -75,7 +75,7 @@ class Capture:
             if worker.status.state == "live" and monotonic() - self._opened > _LONGEST_PAUSE:
                 pause = _FIRST_PAUSE
             if reason != worker.status.error:
-                _logger.warning("%s: %s (trying again)", self._name, reason)
+                _logger.warning("%s: %s (trying again)", worker.camera, reason)
             worker.report("reconnecting" if worked else "connecting", reason)
             worker.stopping.wait(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -93,7 +93,7 @@ class Capture:
                 if first:
                     self._opened = now
                     if worker.status.error:
-                        _logger.info("%s: connected", self._name)
+                        _logger.info("%s: connected", worker.camera)
                     worker.report("live")
                     # A recording keeps its own times; only a live source is opened a second time.
                     offset = 0.0 if self.newest is None else now - self._began

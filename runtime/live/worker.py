@@ -119,6 +119,11 @@ class Worker:
         return self._follower.objects
 
     @property
+    def camera(self) -> str | None:
+        """The name that its captions carry."""
+        return self._setup.camera
+
+    @property
     def calm(self) -> bool:
         """Whether nothing is going on, so that a reader may leave out frames that are no news."""
         return not (self._offers or self._looking) and self._follower.calm
@@ -298,7 +303,9 @@ class Worker:
         return news
 
     def _announce(self, news: _News, timer: StageTimer) -> None:
-        self._publish(self._caption(news, timer), news)
+        with self._setup.describer.turns.take():  # or every camera's JPEG is made at once
+            caption = self._caption(news, timer)
+        self._publish(caption, news)
 
     def _caption(self, news: _News, timer: StageTimer) -> Caption | None:
         if news.connection != self._announced:

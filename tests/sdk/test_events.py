@@ -82,6 +82,15 @@ def test_someone_who_was_there_from_the_start_can_leave(captioner):
     assert "empty" in last.text
 
 
+def test_an_animal_that_joins_a_person_is_named_too(captioner):
+    waiting = scene(0.7)
+    frames = [*walk(*EMPTY, 0.65), *[waiting] * 8]
+    frames += walk(*np.linspace(0.02, 0.2, 8), view=waiting, subject=CAT[:, 60:340])
+    *_, alone, joined = captioner.timeline(frames, fps=4)
+    assert len(alone.objects) == 1 and len(joined.objects) == 2
+    assert "person" in joined.text and {"cat", "animal"} & set(joined.text.split())
+
+
 def test_one_look_is_not_enough(captioner):
     assert story(captioner.timeline(walk(*EMPTY, 0.1, *EMPTY), fps=4)) == [(0, [])]
 

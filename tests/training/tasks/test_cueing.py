@@ -56,4 +56,4 @@ def test_a_pair_that_agrees_is_left_alone():
     [((), [3]), (("empty",), [2, 3]), (("people", "car"), [1]), (("person", "dog", "close"), [0])],
 )
 def test_the_reward_chooses_only_among_captions_that_agree(cues, fitting):
-    assert Agreement(GROUNDING, SAID)(cues).nonzero()[0].tolist() == fitting
+    assert Agreement(GROUNDING, SAID)(cues).nonzero()[:, 0].tolist() == fitting

@@ -112,7 +112,7 @@ def _collage(photos: Sequence[Pixels], size: int, rng: np.random.Generator) -> P
         side = int(rng.integers(size // 4, size)) if layer else size
         patch = random_crop(photos[int(rng.integers(len(photos)))], side, rng).astype(np.float32)
         if rng.random() < 0.7:
-            patch = (patch - 128) * rng.uniform(0.5, 1.8) + rng.normal(128, 40, 3)
+            patch[:] = (patch - 128) * rng.uniform(0.5, 1.8) + rng.normal(128, 40, 3)
         top, left = rng.integers(size - side + 1, size=2)
         canvas[top : top + side, left : left + side] = patch.clip(0, 255)
     return degrade(canvas, rng) if rng.random() < 0.15 else canvas

@@ -53,8 +53,8 @@ class Lexicon:
         counting for the share `among` of its chance.
         """
         if kind:
-            chances = chances * np.where(self._families == kind, 1, among)
-            chances /= max(chances.sum(), 1e-30)
+            chances = np.where(self._families == kind, chances, chances * np.float32(among))
+            chances /= max(float(chances.sum()), 1e-30)
         at = int(chances.argmax())
         own = self._families[at]
         if chances[at] < self.sure.get(own, np.inf) or kind not in (None, own):

@@ -130,7 +130,7 @@ def _choose_built_in(
     else:
         kinds = [kind for kind in BUILT_IN if kind.installed] or list(BUILT_IN)
     forms = sorted((kind.format for kind in kinds), key=lambda form: form != best)
-    names = [model] if model else [DEFAULT_MODEL, *model_names()]
+    names: list[StrPath] = [model] if model else [DEFAULT_MODEL, *model_names()]
     choices = [(name, form) for form in forms for name in names]
     if best != board.format:  # a faster engine is no reason for a lesser model
         choices.sort(key=lambda choice: names.index(choice[0]))

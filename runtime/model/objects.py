@@ -55,9 +55,9 @@ class ObjectFinder:
         if (logits[..., kin] >= self._cutoffs[kin]).any():
             return logits
         own, raised = self._labels.index(label), logits.copy()
-        cell = np.unravel_index(logits[..., kin].max(axis=2).argmax(), logits.shape[:2])
+        row, column = divmod(int(logits[..., kin].max(axis=2).argmax()), logits.shape[1])
         logit = math.log(chance / max(1 - chance, 0.01))
-        raised[(*cell, own)] = max(logit, min(self._cutoffs[own], 10))
+        raised[row, column, own] = max(logit, min(float(self._cutoffs[own]), 10))
         return raised
 
     def find(self, logits: Floats, reaches: Floats) -> tuple[tuple[Detection, ...], Floats]:

@@ -92,7 +92,7 @@ def camera_views(
     """Return a random view of each scene, which may borrow from the others."""
     views = []
     for scene in scenes:
-        draw, others = rng.random(), [scenes[i] for i in rng.integers(len(scenes), size=3)]
+        draw, others = rng.random(), [scenes[int(i)] for i in rng.integers(len(scenes), size=3)]
         view = scene.part((0, 0, 1, 1) if draw < _WHOLE else _crop(rng), (size, size))
         if _WHOLE <= draw < _WHOLE + _TILED:
             view, half = Scene(view.picture, []), size // 2

@@ -97,8 +97,10 @@ def test_another_vision_model_serves_as_a_frozen_backbone(coloured, tmp_path):
 
     torch.manual_seed(0)
     shape = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
-    Dinov2Model(Dinov2Config(**shape, image_size=56)).save_pretrained(tmp_path / "dino")
-    steps = {"crop_size": {"height": 28, "width": 28}, "image_mean": [0.4] * 3}
+    # Larger weights than usual, so that an untrained model's features depend on the picture.
+    dino = Dinov2Model(Dinov2Config(**shape, image_size=112, initializer_range=0.3))
+    dino.save_pretrained(tmp_path / "dino")
+    steps = {"crop_size": {"height": 112, "width": 112}, "image_mean": [0.4] * 3}
     steps["image_std"] = [0.2] * 3
     (tmp_path / "dino/preprocessor_config.json").write_text(json.dumps(steps))
     stage = CaptionerStage(

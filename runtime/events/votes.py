@@ -68,9 +68,8 @@ class Ballot:
         if not self.carried:
             self._belief += _weight(sign, ground)
             self._sightings += 1
-            ahead = totals.pop(first) >= _MAJORITY * max(totals.values(), default=0)
             clear = any(family(k) == first and best >= CLEAR for k, best in self._best.items())
-            enough = self._sightings >= (2 if ahead else _HUNG) and self._belief >= _ENOUGH
+            enough = self._sightings >= (2 if self._ahead else _HUNG) and self._belief >= _ENOUGH
             self.carried = clear and enough
 
     def miss(self) -> None:
@@ -81,7 +80,12 @@ class Ballot:
         """Decide on less, as no further look is coming."""
         own = (k for k in self._best if family(k) == self.kind)
         clear = any(self._best[label] >= self._cutoffs[label] for label in own)
-        self.carried |= clear and self._belief > _ENOUGH / 2
+        self.carried |= clear and self._ahead and self._belief > _ENOUGH / 2
+
+    @property
+    def _ahead(self) -> bool:
+        totals = self._totals()
+        return totals.pop(self.kind) >= _MAJORITY * max(totals.values(), default=0)
 
     def _totals(self) -> defaultdict[str, float]:
         totals: defaultdict[str, float] = defaultdict(float)

@@ -122,7 +122,7 @@ def test_captions_resume_after_a_kill_and_after_a_stall(
     caplog.set_level(logging.INFO, "edgecap")
     monkeypatch.setattr(timeouts, "READ", 1.5)
     states = []
-    with captioner.watch(camera.url, wait=True, on_state=states.append) as watch:
+    with captioner.watch(camera.url, camera="door", wait=True, on_state=states.append) as watch:
         first = next(watch)
         camera.kill()
         wait_until(lambda: "refused" in (watch.status.error or ""))
@@ -137,7 +137,7 @@ def test_captions_resume_after_a_kill_and_after_a_stall(
     assert first.start < second.start < third.start
     assert states[:5] == ["live", "reconnecting", "live", "reconnecting", "live"]
     assert watch.status.reconnections >= 2
-    assert watch.name in caplog.text
+    assert "door: connected" in caplog.messages
     assert PASSWORD not in caplog.text + watch.name
 
 

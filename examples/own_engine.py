@@ -28,7 +28,10 @@ class Vendor:
     def __init__(self, job: EngineJob) -> None:
         backbone = job.graphs["backbone"]
         self._names, self._lock = backbone.outputs, threading.Lock()
-        self._device = onnxruntime.InferenceSession(backbone.content)
+        options = onnxruntime.SessionOptions()
+        # Without this, int8 silently saturates on x86 processors that lack VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        self._device = onnxruntime.InferenceSession(backbone.content, options)
 
     def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         with self._lock:  # cameras share the engine, and a device takes one picture at a time

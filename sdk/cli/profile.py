@@ -161,9 +161,9 @@ def _compare(paths: Sequence[str], manifest: Path | None) -> profiler.Comparison
 def _score(settings: profiler.Settings, manifest: Path) -> dict[str, float]:
     """Score a run's settings on this machine, which need not be the one that it was timed on."""
     from edgecap.captioner import Captioner
-    from edgecap.training.config import DataSet
     from edgecap.training.data.samples import read_samples
     from edgecap.training.scoring.evaluate import bundle_captions, evaluate
+    from edgecap.training.settings import DataSet
 
     pipeline = Captioner(**replace(settings, provider=None, threads=None).given()).pipeline
     captions = bundle_captions(pipeline, read_samples(DataSet(path=manifest)), settings.frames)

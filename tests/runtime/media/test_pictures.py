@@ -133,7 +133,10 @@ def test_a_tiled_heic_is_joined_cropped_and_turned():
     data = (Path(__file__).parent / "data" / "tiled.heic").read_bytes()
     upright = Image.fromarray(gradient(150, 200)).transpose(Image.Transpose.TRANSVERSE)
     assert_photo(read(data), upright)
-    assert read(data[:-300]).partial
+    try:
+        assert read(data[:-300]).partial
+    except EdgecapError as error:  # the libheif that Python 3.10 gets opens no cut file
+        assert "damaged" in str(error) and sys.version_info < (3, 11)
     with pytest.raises(EdgecapError, match="rare kind"):  # and not one tile taken for the whole
         read(data.replace(b"ftypheic", b"ftypisom"))
     with pytest.raises(EdgecapError, match="150x200, above the limit"):

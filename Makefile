@@ -2,6 +2,7 @@
 PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet --system-certs
+PYTEST := pytest -q -n 2 --dist loadfile
 # uv compiles nothing ahead, so without a cache every test's process would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 # A strict editable install links each file, so a file added or removed needs a new one.
@@ -15,12 +16,14 @@ demo: .venv/base-$(FILES)
 	@$(BIN)/edgecap demo --beside siglip
 
 test: .venv/dev-$(FILES)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
-# The PyAV that Python 3.10, and so a Jetson, gets. Its FFmpeg reads some files differently.
-test-oldest: .venv/dev-$(FILES)
-	$(BIN)/pip install -q --upgrade --no-deps --target build/oldest av==17.1.0
-	PYTHONPATH=build/oldest OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/runtime
+# What runs on a board, from the wheel, with a Jetson's Python and numpy and the PyAV that it gets.
+WORKSTATION_TESTS := converters released training sdk/adapt sdk/towers sdk/test_stopping.py \
+	runtime/engines/test_weights.py sdk/service/test_openapi.py sdk/service/test_page.py
+test-oldest: wheel build/oldest/bin/python
+	$(UV) pip install -p build/oldest --reinstall-package edgecap "$$(ls dist/*.whl)[test]" 'numpy<2'
+	OMP_NUM_THREADS=1 build/oldest/bin/$(PYTEST) $(WORKSTATION_TESTS:%=--ignore tests/%)
 
 lint: .venv/dev-$(FILES)
 	$(BIN)/ruff check .
@@ -50,6 +53,7 @@ test-models: .venv/dev-$(FILES)
 wheel: .venv/dev-$(FILES)
 	rm -rf dist
 	$(BIN)/pyproject-build --quiet
+	@test $$(cat dist/*.whl | wc -c) -le 60000000 || { echo "the wheel is over 60 MB"; exit 1; }
 
 test-recipes: .venv/dev-$(FILES)
 	$(BIN)/python scripts/check_recipes.py
@@ -63,6 +67,9 @@ test-wheel: wheel
 # Installs what is committed, as `pip install git+...` does.
 test-git:
 	PYTHON=$(PYTHON) scripts/check_install.sh "git+file://$(CURDIR)"
+
+build/oldest/bin/python:
+	micromamba create -qy -p $(CURDIR)/build/oldest -c conda-forge python=3.10
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -25,7 +25,6 @@ from edgecap.runtime.model.spec import PER_BEAM
 from edgecap.runtime.timing import StageTimer
 from edgecap.targets import load_target
 from edgecap.targets.catalogue import CPU, CUDA, TENSORRT
-from edgecap.training.weights.checkpoint import load_checkpoint
 
 IDLE = "AzureExecutionProvider"  # in the processor-only wheel, and takes no part of any graph
 
@@ -49,6 +48,9 @@ def features(pipeline, pictures):
 @pytest.mark.parametrize("name", ["onnx", "litert"])
 def test_each_engine_sees_what_pytorch_does(engines, pictures, name):
     """This bounds int8's rounding. Without it the engines agree to 0.1%: see test_export.py."""
+    pytest.importorskip("torch")
+    from edgecap.training.weights.checkpoint import load_checkpoint
+
     exact = features(load_checkpoint("shufflenet").pipeline(), pictures)
     found = features(engines[name].pipeline, pictures)
     cosines = (exact * found).sum(1) / np.linalg.norm(exact, axis=1) / np.linalg.norm(found, axis=1)

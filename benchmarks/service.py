@@ -115,7 +115,7 @@ def serving(config: Path, **environment: str) -> Iterator[tuple[psutil.Process, 
 @main.command()
 @click.option("--model", default="mobilenet", show_default=True)
 @click.option("--count", default=8, show_default=True, help="Cameras.")
-@click.option("--fps", default=15, show_default=True)
+@click.option("--fps", default=10, show_default=True)
 @click.option("--minutes", default=20.0, show_default=True)
 @click.option("--meaning/--words", default=False, help="Whether searches use the text tower.")
 @work_option

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,6 +28,7 @@ OTHER_NAMES = {
     **dict.fromkeys(["parcel", "parcels"], "package"),
 }
 
+_SHRINKING = threading.Lock()  # it takes 7 MB at 720p, and cameras may all have an event at once
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -81,9 +83,10 @@ def label_named(word: str) -> str:
 
 def still(jpeg: bytes | None, width: int = STILL_WIDTH) -> bytes | None:
     """Return a caption's picture, made no wider than `width`."""
-    if jpeg is None or (pixels := from_jpeg(jpeg)).shape[1] <= width:
-        return jpeg
-    return to_jpeg(preview(pixels, width))
+    with _SHRINKING:
+        if jpeg is None or (pixels := from_jpeg(jpeg)).shape[1] <= width:
+            return jpeg
+        return to_jpeg(preview(pixels, width))
 
 
 def data_url(jpeg: bytes | None) -> str | None:

@@ -114,5 +114,5 @@ class Camera:
         cause = str(error) if isinstance(error, EdgecapError) else repr(error)
         for address in filter(None, (self.config.source, self.config.detail)):
             cause = cause.replace(address, redact(address))  # a library's error may quote it
-        self._failure = cause
+        self._failure = cause = cause.removeprefix(f"{self._source}: ")
         _logger.error("%s: %s", self.name, cause)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
+from unicodedata import normalize
 from urllib.parse import quote
 
 from edgecap.errors import EdgecapError
@@ -96,7 +97,10 @@ class Table:
         names = [value] if isinstance(value, str) else value
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise self.mistake(key, "it must be a name in quotes, or a list of them")
+        if right is None:
+            return tuple(names)
+        known = {normalize("NFC", name): name for name in right}  # an accent has two spellings
         for name in names:
-            if right is not None and name not in right:
+            if normalize("NFC", name) not in known:
                 raise self.mistake(key, f"there is no {key} {name!r}; {nearest(name, right)}")
-        return tuple(names)
+        return tuple(known[normalize("NFC", name)] for name in names)

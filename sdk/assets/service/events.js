@@ -41,6 +41,7 @@ async function loadEvents(how) {
   if (how === "newer" && (query.q || feed.request)) return;  // results do not move under the reader
   const request = feed.request = {};
   if (how === "anew" && query.q) show($("found"), "Searching…");
+  $("feed").ariaBusy = how === "anew";
   $("clear").hidden = !Object.keys(query).length;
   try {
     const [{events}, {outages}] = await Promise.all([
@@ -57,9 +58,15 @@ async function loadEvents(how) {
     feed.outages = outages;
     showFeed(query);
   } catch (error) {
-    if (feed.request === request && how !== "newer") show($("found"), error.message);
+    if (feed.request !== request || how === "newer") return;
+    if (how === "anew") {  // or the last list would pass for this one's answer
+      Object.assign(feed, {events: [], outages: [], complete: true});
+      showFeed(query);
+      $("feed").replaceChildren();
+    }
+    show($("found"), error.message);
   } finally {
-    if (feed.request === request) feed.request = null;
+    if (feed.request === request) feed.request = $("feed").ariaBusy = null;
   }
 }
 

@@ -56,6 +56,11 @@ def test_a_file_from_notepad_is_the_same(read):
         read(RULE, "utf-16")
 
 
+def test_an_accent_may_be_spelt_either_way(read):
+    text = RULE.replace("porch", '"K\u00fcche"') + 'camera = "Ku\u0308che"'
+    assert read(text).rules[0].covers("K\u00fcche")
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

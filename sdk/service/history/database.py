@@ -54,7 +54,8 @@ class Database:
             self._writer.close()
         if self._spent:  # the journal has just gone, and the next start will need its room
             with suppress(OSError), open(self._reserve, "ab", opener=_private) as file:
-                os.posix_fallocate(file.fileno(), 0, _LEAST_RESERVE // 4)
+                for quarters in range(1, 5):  # as much as there is room for
+                    os.posix_fallocate(file.fileno(), 0, _LEAST_RESERVE * quarters // 4)
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -99,14 +100,18 @@ class Database:
                 if room + file.tell() < 2 * size:
                     size = min(size, file.tell() or _LEAST_RESERVE)
                     if not file.tell() and room < 4 * size:
+                        self.cap(0)  # what room there is must stay the journal's
                         return False
-                if file.tell() != size:
+                if resized := file.tell() != size:
                     file.truncate(0)
                     os.posix_fallocate(file.fileno(), 0, size)
         except OSError:
             return False
         self.pragma(f"wal_autocheckpoint = {size // 2 // _PAGE}")
         self.pragma(f"journal_size_limit = {size}")
+        if resized:  # that limit takes effect only once the journal has been emptied
+            with suppress(NoRoomError):
+                self.pragma("wal_checkpoint(PASSIVE)")
         self.cap(None)
         return True
 

@@ -26,6 +26,7 @@ _SPARE = 4_000_000  # bytes: each for the reserve, the journal, and pages that w
 _BATCH = 200  # events deleted in one transaction
 _ATTEMPTS = 6
 _SACRIFICE = 2  # pictures given up at each attempt
+_LARGEST_EVENT = 400_000  # bytes, with its still
 _GROWTH = 32_768  # bytes at each attempt, once there are no pictures left to give up
 _CRAMPED = (
     "the disk is full, so the oldest pictures are making room for new events; free some space"
@@ -180,6 +181,7 @@ class Keeper:
         oldest = "SELECT id FROM pictures JOIN events USING (id) WHERE file IS NULL ORDER BY id"
         with self.database.writing() as db:
             delete = f"DELETE FROM pictures WHERE id IN ({oldest} LIMIT {_SACRIFICE})"
-            given_up = db.execute(delete).rowcount
+            # With room in the file it is the journal that has none, which no picture can help.
+            has_room = free_bytes(db) > _LARGEST_EVENT or db.execute(delete).rowcount
         # Growth would succeed in the journal, and then find no room to move into the file.
-        self.database.cap(0 if given_up else _GROWTH)
+        self.database.cap(0 if has_room else _GROWTH)

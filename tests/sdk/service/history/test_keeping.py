@@ -140,6 +140,19 @@ def test_on_a_full_disk_old_pictures_make_room_and_no_event_goes(tmp_path, add):
     assert not found[0]["picture"] and all(event["picture"] for event in found[-30:])
 
 
+def test_pictures_are_not_given_up_in_vain(tmp_path, add):
+    def refused(_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    with closing(Keeper(tmp_path, 30, 100)) as keeper:
+        for _ in range(40):
+            add(keeper, jpeg=bytes(50_000))
+        for _ in range(5):
+            with pytest.raises(EdgecapError, match="free some space"):
+                keeper.write(refused)
+    assert sum(bool(event["picture"]) for event in kept(tmp_path)) >= 30
+
+
 def test_a_killed_writer_loses_nothing_that_it_reported(tmp_path):
     reported, chance = set(), random.Random(0)
     for _ in range(3):

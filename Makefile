@@ -59,7 +59,7 @@ test-recipes: .venv/dev-$(FILES)
 	$(BIN)/python scripts/check_recipes.py
 
 test-arm: wheel
-	$(BIN)/python scripts/check_arm.py dist/*.whl
+	$(BIN)/python scripts/check_arm.py dist/*.whl $(ARM)
 
 test-wheel: wheel
 	PYTHON=$(PYTHON) scripts/check_install.sh dist/*.whl

@@ -59,6 +59,7 @@ SYSTEMS = {
 }
 _NOT_HERE = ("sudo apt", "picamera2", "on the workstation", "TensorrtExecutionProvider")
 _GPU_WHEEL, _STAND_IN = "./onnxruntime_gpu-*-linux_aarch64.whl", "onnxruntime==1.20.1"
+_SWEEP, _SHORT_SWEEP = "--sweep", "--sweep --seconds 0.01 --frames 1 --beam 1"
 
 
 def check(name: str, work: Path) -> str:
@@ -68,7 +69,7 @@ def check(name: str, work: Path) -> str:
         shutil.copy(ROOT / file, home / "clone" / file)
     python, pip = work / system.python / "bin/python", f"{shlex.quote(sys.executable)} -m pip"
     recipe = [
-        line.replace("~", str(home)).replace(_GPU_WHEEL, _STAND_IN)
+        line.replace("~", str(home)).replace(_GPU_WHEEL, _STAND_IN).replace(_SWEEP, _SHORT_SWEEP)
         for line in system.commands
         if not any(words in line for words in _NOT_HERE)
     ]

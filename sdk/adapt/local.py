@@ -10,6 +10,7 @@ from edgecap.adapt.options import DEFAULT_PROMPT, DEFAULT_TEACHER
 from edgecap.adapt.thinking import empty_thought
 from edgecap.errors import EdgecapError
 from edgecap.runtime.arrays import Pixels
+from edgecap.towers import hub  # noqa: F401 - it prepares the hub for the downloads here
 from edgecap.training.hardware import autocast, current_device
 
 _MAX_TOKENS = 40  # well past the 18 words that a built-in model can say

@@ -107,7 +107,7 @@ def _check(given: dict[str, Any]) -> None:
     }
     for mode, names in unused.items():
         if mode in given and names:
-            name = "a source" if "sources" in names else f"--{min(names)}"
+            name = "a source" if "sources" in names else f"--{min(names).replace('_', '-')}"
             raise click.UsageError(f"--{mode} cannot be combined with {name}")
     count = len(given.get("sources", ()))
     if "compare" in given and count < 2:

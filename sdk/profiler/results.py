@@ -148,7 +148,7 @@ def read_profile(path: StrPath) -> Profile:
         if table.pop("format_version") > FORMAT_VERSION:
             raise EdgecapError(f"{path}: a newer edgecap wrote this profile; upgrade edgecap")
         if (kind := table.pop("kind")) != "profile":
-            raise EdgecapError(f"{path}: holds a {kind}; give the JSON of a single run")
+            raise EdgecapError(f"{path}: holds a {kind} report; give the JSON of a single run")
         nested = {
             "machine": dict(table["machine"]),
             "settings": Settings(**table["settings"]),

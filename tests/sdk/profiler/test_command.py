@@ -123,6 +123,7 @@ def test_an_existing_file_is_refused_before_the_run(profile, tmp_path):
         ("--compare a", "two --json files or more"),
         ("a b", "give one source"),
         ("--manifest m", "goes with --compare"),
+        ("--cameras 2 --budget-ms 5", "cannot be combined with --budget-ms"),
         ("--cameras 2 --sweep", "cannot be combined with --sweep"),
         ("photo.jpg --cameras 1 --seconds 1", "one picture cannot stand in"),
         ("--sweep --trace t.json", "cannot be combined with --trace"),

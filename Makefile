@@ -72,6 +72,8 @@ build/oldest/bin/python:
 	micromamba create -qy -p $(CURDIR)/build/oldest -c conda-forge python=3.10
 
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 15))' || \
+		{ echo "ONNX Runtime has no build for Python 3.15 yet; install Python 3.14"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/base-%: pyproject.toml | $(BIN)/python

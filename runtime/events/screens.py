@@ -61,9 +61,12 @@ class Screens:
             self._suspects.append(suspect := _Suspect(box, [], time))
         elif time - suspect.time < _SHOT:
             return
-        now = patch(after, box)
-        # Things that come and go leave the same ground behind them.
-        back = any(np.abs(patch(shown, box) - now).mean() < _CHANGE for shown in suspect.shown)
+        # Things that come and go find the same ground, and leave it behind them.
+        back = any(
+            np.abs(patch(shown, box) - patch(side, box)).mean() < _CHANGE
+            for shown in suspect.shown
+            for side in (before, after)
+        )
         if back and suspect.cuts < _CUTS:
             self._suspects = [each for each in self._suspects if each is not suspect]
             return

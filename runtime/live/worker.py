@@ -17,9 +17,9 @@ from typing import Literal
 from edgecap.errors import EdgecapError
 from edgecap.runtime.caption import Caption
 from edgecap.runtime.events.announcing import Announcer
-from edgecap.runtime.events.describing import Event
 from edgecap.runtime.events.following import Follower, Setup, Stretch
 from edgecap.runtime.events.scenes import HOLD_SECONDS, INTERVAL
+from edgecap.runtime.live.backlog import Backlog, News
 from edgecap.runtime.live.outbox import Callback, Outbox
 from edgecap.runtime.media.frames import view_of
 from edgecap.runtime.media.resizing import Picture
@@ -66,13 +66,6 @@ class _Offer:
     past: bool
 
 
-@dataclass(frozen=True)
-class _News:
-    event: Event
-    began: float  # by our clock
-    connection: int
-
-
 class Worker:
     """A thread that takes the newest frame on offer, and speaks when something has happened.
 
@@ -88,7 +81,7 @@ class Worker:
         self._setup, self._follower, self._announcer = setup, Follower(setup), Announcer(setup)
         self._offers: deque[_Offer] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()  # rung for an offer, and to stop
-        self._news: SimpleQueue[_News | None] = SimpleQueue()  # None follows the last
+        self._backlog = Backlog()
         self._last_slot = self._last_arrival = -math.inf
         # The follower's times must rise, so they run ahead of a clock that stalls or is set back.
         self._ahead, self._set_back = 0.0, -math.inf
@@ -211,7 +204,7 @@ class Worker:
         except Exception as error:
             self.stop(error)
         finally:
-            self._news.put(None)
+            self._backlog.end()
             if threading.current_thread() is self._threads[-1]:
                 self.outbox.end()
 
@@ -271,49 +264,35 @@ class Worker:
             began = next((ours for time, ours in self._looks if time >= event.start), monotonic())
             start, end = (self._source_time(time) for time in (event.start, event.end))
             looks = [replace(look, time=self._source_time(look.time)) for look in event.looks]
-            news = _News(replace(event, start=start, end=end, looks=looks), began, self._connection)
-            if not self._slow:
+            news = News(replace(event, start=start, end=end, looks=looks), began, self._connection)
+            if self._slow:
+                self.status.superseded += self._backlog.put(news)
+            else:
                 self._announce(news, timer)
-                continue
-            with suppress(Empty):
-                news = self._newer(self._news.get_nowait(), news)
-            self._news.put(news)
 
     def _source_time(self, time: float) -> float:
         return max(time - self._ahead, self._set_back)
 
     def _speak(self) -> None:
-        while news := self._news.get():
+        while self._backlog.wait():
             with self._setup.describer.turns.take():
-                with suppress(Empty):  # a newer one may have come while other cameras had the model
-                    news = self._newer(news, self._news.get_nowait())
+                news = self._backlog.take()  # newer ones come while other cameras have the model
                 caption = self._caption(news, StageTimer())
             self._publish(caption, news)
             del news  # and its pictures
 
-    def _newer(self, older: _News | None, newer: _News | None) -> _News:
-        """Return the later of two events, either of which may be the mark of the end."""
-        if older and newer:
-            self.status.superseded += 1
-            new_scene = older.event.new_scene or newer.event.new_scene
-            return replace(newer, event=replace(newer.event, new_scene=new_scene))
-        self._news.put(None)
-        news = older or newer
-        assert news
-        return news
-
-    def _announce(self, news: _News, timer: StageTimer) -> None:
+    def _announce(self, news: News, timer: StageTimer) -> None:
         with self._setup.describer.turns.take():  # or every camera's JPEG is made at once
             caption = self._caption(news, timer)
         self._publish(caption, news)
 
-    def _caption(self, news: _News, timer: StageTimer) -> Caption | None:
+    def _caption(self, news: News, timer: StageTimer) -> Caption | None:
         if news.connection != self._announced:
             self._announced = news.connection
             self._announcer.forget()
         return self._announcer.caption(news.event, timer)
 
-    def _publish(self, caption: Caption | None, news: _News) -> None:
+    def _publish(self, caption: Caption | None, news: News) -> None:
         if caption is None:
             return
         self.status.latency = monotonic() - news.began

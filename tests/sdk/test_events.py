@@ -150,6 +150,11 @@ def test_a_television_is_named_only_until_it_is_known_or_never_if_ignored(captio
     assert [event for event in learnt if event[0] > 5] == [(9, ["person"]), (10.5, [])]
 
 
+def test_what_keeps_arriving_in_one_place_is_no_television(captioner):
+    events = captioner.timeline(walk(*EMPTY, *VISIT[8:] * 4), fps=4)
+    assert [event.start for event in events if event.objects] == [2, 5, 8, 11]
+
+
 def test_entering_a_zone_is_announced_with_its_time_camera_and_picture(captioner):
     began, zones = datetime.now().astimezone(), {"step": [0.36, 0.6, 1, 1], "sky": [0, 0, 1, 0.3]}
     with captioner.stream(camera="porch", zones=zones) as live:
@@ -194,7 +199,8 @@ def test_a_slow_model_sees_two_pictures_of_each_event_at_most(slow, monkeypatch)
     assert visit.embedding @ slow.embed(PERSON) > before.embedding @ slow.embed(PERSON) + 0.1
 
 
-def test_events_that_outrun_a_slow_model_are_counted_and_the_newest_is_told(slow, monkeypatch):
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_slow_model_skips_to_the_newest_event_but_not_past_a_visitor(slow, monkeypatch, leaves):
     describe, reached, released = slow.pipeline.describe, threading.Event(), threading.Event()
 
     def held(*arguments):
@@ -208,11 +214,11 @@ def test_events_that_outrun_a_slow_model_are_counted_and_the_newest_is_told(slow
         def frames():
             yield from walk(*EMPTY)
             assert reached.wait(60)
-            yield from walk(*VISIT[8:], 0.05, 0.1, 0.15)
+            yield from walk(*VISIT[8:], 0.05, 0.1, 0.15, 0.2, *EMPTY * leaves)
 
         feed(live, frames())
         released.set()
-    assert story(live) == [(0, []), (5, ["person"])]
+    assert story(live) == [(0, []), (5, ["person"]), *[(6, [])] * leaves]
     assert (live.status.superseded, live.status.dropped) == (2, 0)
 
 

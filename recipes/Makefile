@@ -2,8 +2,11 @@
 # It runs in the folder WORK, and carries on from wherever it was stopped.
 HERE := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 PYTHON ?= python3
-# The inputs besides DATA: the trunks in these checkpoints, which stay frozen.
+# The inputs besides DATA: the checkpoints in here, whose trunks and heads are trained on from.
 TRUNKS ?= $(HERE)/../sdk/models
+# How long that training takes. It wants a GPU; without a time, they stay as they are.
+MINUTES ?=
+TRUNK_OPTIONS ?=
 OUT ?= $(HERE)/../sdk/models
 # Settings for every training run, after the recipe's own.
 SET ?=
@@ -40,31 +43,20 @@ done/teacher: | data done
 	$(call train,captioner,teacher)
 	touch $@
 
-done/mobilenet-objects: done/boxes | doorsteps.jsonl
-	$(call train,objects,objects,out=runs/mobilenet objects.init=$(TRUNKS)/mobilenet/checkpoint)
+done/trunks: done/siglip-objects done/boxes | doorsteps.jsonl
+	$(PYTHON) $(HERE)/train_trunks.py $(TRUNKS) --teacher runs/siglip/objects/best \
+		--minutes $(MINUTES) $(TRUNK_OPTIONS) --out trunks
 	touch $@
 
-# ShuffleNet's maps are the poorer, so its head has two rounds, and must be surer to speak.
-done/shufflenet-first: done/boxes | doorsteps.jsonl
-	$(call train,objects,objects,out=runs/first objects.init=$(TRUNKS)/shufflenet/checkpoint)
+$(MODELS:%=done/%-objects): done/%-objects: done/boxes $(if $(MINUTES),done/trunks) | doorsteps.jsonl
+	$(call train,objects,objects,out=runs/$* \
+		objects.init=$(if $(MINUTES),trunks,$(TRUNKS))/$*/checkpoint)
 	touch $@
-
-done/shufflenet-objects: done/shufflenet-first
-	$(call train,objects,objects,out=runs/shufflenet objects.init=runs/first/objects/best seed=1 \
-		objects.afresh=false objects.schedule.epochs=1 objects.schedule.steps_per_epoch=2800 \
-		objects.schedule.learning_rate=3e-3 objects.false_alarms=0.02)
-	touch $@
-
-# Both trunks imitate the same features, so ShuffleNet's student starts from MobileNet's.
-done/shufflenet-distill: done/mobilenet-distill
-done/shufflenet-distill: START := student.init=runs/mobilenet/distill/best student.pruning_rate=0 \
-	student.schedule.steps_per_epoch=700 student.schedule.learning_rate=7e-4
-done/mobilenet-distill: START :=
 
 # The teacher guides a student on the clips that it has seen; no more are embedded for it.
 done/%-distill: done/%-objects done/teacher | scenes cameras.jsonl
 	$(call train,captioner,distill,out=runs/$* embedding_minutes=0 \
-		student.backbone=runs/$*/objects/best $(START))
+		student.backbone=runs/$*/objects/best)
 	touch $@
 
 done/%-reward: done/%-distill
@@ -98,15 +90,8 @@ done/siglip-reward: done/siglip-distill
 	$(call train,siglip,reward)
 	touch $@
 
-# One round leaves the student vaguer than the forecast that it learns from.
-done/siglip-again: done/siglip-reward
-	$(call train,siglip,reward,out=runs/siglip/again seed=1 reward.init=runs/siglip/reward/best \
-		reward.author=runs/siglip/distill/best reward.findable=0.8 \
-		reward.schedule.steps_per_epoch=6500 reward.schedule.learning_rate=1.2e-3)
-	touch $@
-
-done/siglip-bundles: done/siglip-again $(HERE)/names.toml
-	$(PYTHON) $(HERE)/make_lexicon.py runs/siglip/again/reward/best --cache cache \
+done/siglip-bundles: done/siglip-reward $(HERE)/names.toml
+	$(PYTHON) $(HERE)/make_lexicon.py runs/siglip/reward/best --cache cache \
 		$(NAMES:%=--limit %) --out runs/siglip/named
 	$(PYTHON) $(HERE)/embed_model.py runs/siglip/named $(OUT)/siglip
 	touch $@

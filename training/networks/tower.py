@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -136,6 +137,8 @@ def _int8_session(name: str, levels: Levels) -> Any:
 def _network(name: str, hurried: bool) -> nn.Module:
     from transformers import AutoModel  # takes seconds
 
+    # It warns of token ids in SigLIP's published settings, which no picture needs.
+    logging.getLogger("transformers.configuration_utils").setLevel(logging.ERROR)
     with _explained(name):
         model = AutoModel.from_pretrained(name)
     network: nn.Module = getattr(model, "vision_model", model)

@@ -47,6 +47,8 @@ test-models: .venv/dev-$(FILES)
 	rm -rf $(TOY)
 	$(BIN)/python recipes/toy_data.py $(TOY)
 	OMP_NUM_THREADS=1 $(MAKE) -j2 models DATA=$(TOY) OUT=$(TOY)/out SET="$(TOY_SIZE)" MEASURED=4 NAMES=8
+	cd $(TOY)/models && $(abspath $(BIN))/python $(CURDIR)/recipes/train_trunks.py $(TOY)/out \
+		--teacher runs/siglip/objects/best --minutes 0.01 --batch-size 8 --out trunks
 	for bundle in $(TOY)/out/*/onnx $(TOY)/out/*/tflite; do $(BIN)/edgecap demo --model $$bundle || exit; done
 
 # Built by way of a source archive, so that no leftover of an earlier build gets in.

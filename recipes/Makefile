@@ -2,11 +2,8 @@
 # It runs in the folder WORK, and carries on from wherever it was stopped.
 HERE := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 PYTHON ?= python3
-# The inputs besides DATA: the checkpoints in here, whose trunks and heads are trained on from.
+# The inputs besides DATA: the trunks in these checkpoints, which stay frozen.
 TRUNKS ?= $(HERE)/../sdk/models
-# How long that training takes. It wants a GPU; without a time, they stay as they are.
-MINUTES ?=
-TRUNK_OPTIONS ?=
 OUT ?= $(HERE)/../sdk/models
 # Settings for every training run, after the recipe's own.
 SET ?=
@@ -43,20 +40,31 @@ done/teacher: | data done
 	$(call train,captioner,teacher)
 	touch $@
 
-done/trunks: done/siglip-objects done/boxes | doorsteps.jsonl
-	$(PYTHON) $(HERE)/train_trunks.py $(TRUNKS) --teacher runs/siglip/objects/best \
-		--minutes $(MINUTES) $(TRUNK_OPTIONS) --out trunks
+done/mobilenet-objects: done/boxes | doorsteps.jsonl
+	$(call train,objects,objects,out=runs/mobilenet objects.init=$(TRUNKS)/mobilenet/checkpoint)
 	touch $@
 
-$(MODELS:%=done/%-objects): done/%-objects: done/boxes $(if $(MINUTES),done/trunks) | doorsteps.jsonl
-	$(call train,objects,objects,out=runs/$* \
-		objects.init=$(if $(MINUTES),trunks,$(TRUNKS))/$*/checkpoint)
+# ShuffleNet's maps are the poorer, so its head has two rounds, and must be surer to speak.
+done/shufflenet-first: done/boxes | doorsteps.jsonl
+	$(call train,objects,objects,out=runs/first objects.init=$(TRUNKS)/shufflenet/checkpoint)
 	touch $@
+
+done/shufflenet-objects: done/shufflenet-first
+	$(call train,objects,objects,out=runs/shufflenet objects.init=runs/first/objects/best seed=1 \
+		objects.afresh=false objects.schedule.epochs=1 objects.schedule.steps_per_epoch=2800 \
+		objects.schedule.learning_rate=3e-3 objects.false_alarms=0.02)
+	touch $@
+
+# Both trunks imitate the same features, so ShuffleNet's student starts from MobileNet's.
+done/shufflenet-distill: done/mobilenet-distill
+done/shufflenet-distill: START := student.init=runs/mobilenet/distill/best student.pruning_rate=0 \
+	student.schedule.steps_per_epoch=700 student.schedule.learning_rate=7e-4
+done/mobilenet-distill: START :=
 
 # The teacher guides a student on the clips that it has seen; no more are embedded for it.
 done/%-distill: done/%-objects done/teacher | scenes cameras.jsonl
 	$(call train,captioner,distill,out=runs/$* embedding_minutes=0 \
-		student.backbone=runs/$*/objects/best)
+		student.backbone=runs/$*/objects/best $(START))
 	touch $@
 
 done/%-reward: done/%-distill

@@ -103,7 +103,6 @@ class RewardStage(Stage, RewardWeights):
     """Fine-tuning on the captions with the best expected reward."""
 
     draws: PositiveInt = 150_000  # captions sampled from the student, to choose among
-    author: str | None = None  # a checkpoint to draw them from instead: `init` may say too few
     landmarks: PositiveInt = 6000  # clips that the forecast compares each clip with
     sharpness: PositiveFloat = 1.0  # how fast a clip's say in a forecast fades with its distance
     # Plain labels are easy to match, so they earn less; and there a guess matters more.

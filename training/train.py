@@ -82,9 +82,7 @@ def _build(config: RunConfig, mode: Mode) -> Task:
 def _identity(config: RunConfig, mode: Mode, stage: Stage, task: Task) -> str:
     """Digest all that must be unchanged for a run to resume; the other modes' tables may change."""
     tables = [stage, *(stage.train or config.train), *config.validation]
-    models: list[str | Path | None] = [
-        getattr(stage, n, None) for n in ("backbone", "guide", "author")
-    ]
+    models: list[str | Path | None] = [getattr(stage, n, None) for n in ("backbone", "guide")]
     models.append(stage.init or (config.best("distill") if mode == "reward" else None))
     if mode == "distill":
         tables.append(config.distill)

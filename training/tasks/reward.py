@@ -128,12 +128,7 @@ class RewardTask(CaptionTask):
         rows = self.data.epoch(seed, 0, math.ceil(self.settings.draws / _DRAWS_A_CLIP))
         texts = self._texts(rows, self._some_cues(rows, np.random.default_rng(seed)))
         clips = [self.features[sample] for _, sample in rows]
-        author = (
-            load_checkpoint(self.settings.author).captioner() if self.settings.author else self.net
-        )
-        drawn = draw_captions(
-            author.to(current_device()), texts, clips, _DRAWS_A_CLIP, _TEMPERATURE
-        )
+        drawn = draw_captions(self.net, texts, clips, _DRAWS_A_CLIP, _TEMPERATURE)
         book = Phrasebook(self._variants(t for s in self.data.samples() for t in s.captions))
         candidates = set(filter(book.accepts, self._variants(chain(*drawn))))
         if self.settings.sentences:

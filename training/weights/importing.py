@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from edgecap.errors import EdgecapError
 from edgecap.runtime.model.vocabulary import SPECIAL_TOKENS, Vocabulary
+from edgecap.towers.hub import model_file
 from edgecap.training.data.tables import read_text
 from edgecap.training.networks.univl import CaptionNet
 
@@ -59,20 +59,9 @@ def univl_name(name: str) -> str:
     return name
 
 
-def bert_file(bert: str, name: str) -> Path:
-    """Return a file of the BERT model in the folder, or with the Hugging Face name, `bert`."""
-    if Path(bert).is_dir():
-        return Path(bert, name)
-    try:
-        return Path(hf_hub_download(bert, name))
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise EdgecapError(f"cannot get {name} of {bert!r}: {cause}") from error
-
-
 def bert_vocabulary(bert: str) -> Vocabulary:
     """Return a BERT model's word pieces."""
-    path = bert_file(bert, "vocab.txt")
+    path = model_file(bert, "vocab.txt")
     tokens = read_text(path).removesuffix("\n").split("\n")
     if not (all(tokens) and set(SPECIAL_TOKENS) <= set(tokens)):
         raise EdgecapError(f"{path}: not a BERT vocabulary")

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 from edgecap.errors import EdgecapError
 from edgecap.runtime.model.grounding import CUE_WORDS, Grounding
 from edgecap.runtime.model.lexicon import THING
+from edgecap.towers.hub import model_file
 from edgecap.training.config import CaptionerStage
 from edgecap.training.networks.tower import FrozenTower
 from edgecap.training.networks.univl import CaptionNet, NetConfig
 from edgecap.training.settings import explain
 from edgecap.training.weights.checkpoint import Checkpoint, load_checkpoint
-from edgecap.training.weights.importing import bert_file, bert_vocabulary, load_pretrained
+from edgecap.training.weights.importing import bert_vocabulary, load_pretrained
 from edgecap.training.weights.pruning import (
     build_vocabulary,
     grow_vocabulary,
@@ -51,7 +52,7 @@ def initial_model(stage: CaptionerStage, texts: Sequence[str], prompts: str) -> 
             raise EdgecapError(f"{stage.init} has another shape than the config's net") from error
     elif stage.bert:
         net = CaptionNet(stage.net, bert_vocabulary(stage.bert))
-        load_pretrained(net, _univl_file(stage) or bert_file(stage.bert, "model.safetensors"))
+        load_pretrained(net, _univl_file(stage) or model_file(stage.bert, "model.safetensors"))
     elif _univl_file(stage):
         raise EdgecapError(
             f"{stage.init} holds no vocabulary; set bert to the one it was made with"

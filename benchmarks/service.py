@@ -22,7 +22,7 @@ import httpx
 import numpy as np
 import psutil
 from common import EDGECAP, print_table, work_option
-from PIL import Image
+from PIL import Image, ImageDraw
 from rtsp import RtspCamera
 from skimage import data
 
@@ -31,6 +31,10 @@ from edgecap.service.history import events
 from edgecap.service.history.database import Database
 
 KEY_SECONDS = 2
+FIGURE = [  # the astronaut's outline, as fractions of her photograph
+    *[(0.02, 1), (0.05, 0.6), (0.2, 0.45), (0.33, 0.38), (0.29, 0.15), (0.36, 0.04), (0.48, 0.03)],
+    *[(0.58, 0.13), (0.54, 0.38), (0.68, 0.55), (0.72, 0.8), (0.7, 1)],
+]
 
 
 @click.group(help=__doc__)
@@ -45,7 +49,10 @@ def film(path: Path, height: int, fps: int, arrival: float, length: float) -> Pa
     width, side = height * 16 // 9, height * 2 // 3
     view = np.array(Image.fromarray(data.coffee()).resize((width, height)))
     person = np.array(Image.fromarray(data.astronaut()).resize((side, side)))
+    outline = Image.new("1", (side, side))  # a rectangle that comes and goes is taken for a screen
+    ImageDraw.Draw(outline).polygon([(x * side, y * side) for x, y in FIGURE], fill=1)
     noises = np.random.default_rng(0).integers(-3, 4, (7, height, width, 1), np.int16)
+    shown = np.array(outline)[..., None]
     settings = f"keyint={fps * KEY_SECONDS}:scenecut=0:bframes=0"
     with staged(path) as draft, av.open(draft, "w") as file:
         stream = file.add_stream("libx264", fps, {"preset": "veryfast", "x264-params": settings})
@@ -54,7 +61,7 @@ def film(path: Path, height: int, fps: int, arrival: float, length: float) -> Pa
             picture = view.copy()
             if (steps := number - round(arrival * fps)) >= 0:
                 left = width // 8 + steps * width // (20 * fps)
-                picture[-side:, left : left + side] = person
+                np.copyto(picture[-side:, left : left + side], person, where=shown)
             noisy = (picture + noises[number % len(noises)]).clip(0, 255).astype(np.uint8)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(noisy, "rgb24")))
         file.mux(stream.encode())
@@ -127,7 +134,7 @@ def cameras(model: str, count: int, fps: int, minutes: float, meaning: bool, wor
     arrival, length, memory, streams = 54.6, 60, [], []  # the arrival is between two key frames
     with tempfile.TemporaryDirectory() as name, webhook() as (url, alerts), ExitStack() as stack:
         folder, hidden = Path(name), {} if meaning else {"XDG_CACHE_HOME": name}
-        video = film(work / f"visit-720-{fps}.mp4", 720, fps, arrival, length)
+        video = film(work / f"figure-720-{fps}.mp4", 720, fps, arrival, length)
         first = time.monotonic()
         for number in range(count):  # out of step, evenly
             time.sleep(max(first + number * length / count - time.monotonic(), 0))

@@ -72,10 +72,10 @@ def fill(database: Database, count: int) -> None:
 def speed(sizes: tuple[int, ...], work: Path) -> None:
     """Time whole searches on one core, the text tower included. A million events take 2 GB."""
     meaning, rows = Meaning(SIGLIP, 1), []
-    meaning.embed("the first phrase is slow")
+    embedded = {query: meaning.embed(query) for query in QUERIES}
     ways = {
-        "meaning and words": (meaning, Filter()),
-        "the same, one camera's dogs": (meaning, Filter(camera="camera1", label="dog")),
+        "meaning and words": (meaning.embed, Filter()),
+        "the same, less the text tower": (embedded.get, Filter()),
         "words alone": (lambda _: None, Filter()),
     }
     for size in sizes:
@@ -142,7 +142,10 @@ def peer_ranks(videos: list[Path], queries: list[str], owners: np.ndarray) -> np
     from tokenizers import Tokenizer
     from transformers import SiglipModel
 
-    model, tokenizer = SiglipModel.from_pretrained(PEER), Tokenizer.from_pretrained(PEER)
+    from edgecap.towers.hub import model_file
+
+    model = SiglipModel.from_pretrained(PEER)
+    tokenizer = Tokenizer.from_file(str(model_file(PEER, "tokenizer.json")))
     tokenizer.enable_padding(pad_id=1, length=64)
     tokenizer.enable_truncation(64)
     unit, resizer, clips, texts = torch.nn.functional.normalize, Resizer(224), [], []

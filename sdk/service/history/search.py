@@ -8,6 +8,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class Meaning:
         self._tower: TextTower | None = None
         self._broken = False
         self._lock = threading.Lock()
+        self._recall = lru_cache(16)(self.embed)  # a filter or the next page repeats the phrase
 
     @property
     def available(self) -> bool:
@@ -57,7 +59,7 @@ class Meaning:
     def __call__(self, text: str) -> Floats | None:
         """Return a phrase's vector, or None if words must do."""
         try:
-            return self.embed(text) if self.available else None
+            return self._recall(text) if self.available else None
         except EdgecapError as error:
             self._broken = True
             _logger.warning("%s", error)

@@ -1,6 +1,7 @@
 import time
 from contextlib import closing
 from datetime import datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,6 +95,15 @@ def test_each_model_is_judged_on_its_own_scale(keeper, add, monkeypatch):
         add(keeper, embedding=toward(phrase, likeness * UNITS[tower], random), tower=tower)
     add(keeper, embedding=np.ones(5, np.float32))  # from a model with a space of its own
     assert find(keeper, "gliding", phrase) == [1, 2, 3, 4]
+
+
+def test_a_repeated_phrase_runs_the_text_tower_once(monkeypatch):
+    asked = []
+    tower = SimpleNamespace(embed=lambda text: asked.append(text) or len(text))
+    monkeypatch.setattr(searching, "text_tower_folder", lambda _: "pulled")
+    monkeypatch.setattr(searching, "open_text_tower", lambda *_: tower)
+    assert [*map(searching.Meaning("siglip", 1), ["a dog", "cats", "a dog"])] == [5, 4, 5]
+    assert asked == ["a dog", "cats"]
 
 
 def test_times_are_read_as_people_and_addresses_write_them():

@@ -18,7 +18,7 @@ from edgecap.runtime.events.boxes import (
     union,
 )
 from edgecap.runtime.events.ground import FILLED, SNUG, Ground
-from edgecap.runtime.events.looking import Glimpse, Sign
+from edgecap.runtime.events.looking import BEYOND_DOUBT, Glimpse, Sign
 from edgecap.runtime.events.motion import Background, Blob
 from edgecap.runtime.events.regions import Regions
 from edgecap.runtime.events.scenes import HOLD_SECONDS
@@ -54,6 +54,8 @@ class Track:
     home: Box | None = None  # where the background holds it, as it was there from the start
     missing: float | None = None  # since when nothing has been in its place
     restless: bool = False  # it is missed at home, but something is still moving there
+    spot: Box = WHOLE  # where it was last sighted, however faintly
+    pace: tuple[float, float] = 0.0, 0.0  # fractions a second, between its last two sightings
     score: float = 0.0  # at its last sighting
     glimpse: Glimpse | None = None  # the crop that showed it best
     glimpsed: float = 0.0  # how well
@@ -72,6 +74,13 @@ class Track:
     def at_home(self) -> bool:
         """Whether it is where the background has it, and so shows only by going."""
         return self.home is not None and overlap(self.box, self.home) > SNUG
+
+    def heading(self, time: float) -> Box:
+        """Return where it would be by `time`, had it kept its pace since it was last sighted."""
+        gone = time - self.sighted
+        if gone > _GONE or self.seen > self.sighted:
+            return self.box
+        return moved(self.spot, self.pace[0] * gone, self.pace[1] * gone)
 
     @property
     def detection(self) -> Detection:
@@ -201,9 +210,13 @@ class Tracker:
         doubtful = sign.chance < CLEAR or not sign.whole
         if blob and doubtful and fit > 0.2 and inside(box, blob.box) > 0.6 and not track.at_home:
             box = blob.box  # the backbone has seen only a part of it
+        if gone := background.time - track.sighted:
+            x, y = offset(track.spot, box)
+            track.pace = x / gone, y / gone
         if not track.sure or background.rest(union(track.box, box)) == 0:
             track.box = box  # at rest it keeps its box, which would jitter
-        track.sighted, track.missing, track.score = background.time, None, sign.chance
+        track.spot, track.sighted = track.box, background.time
+        track.missing, track.score = None, sign.chance
         # A faint sign leads it on, but it may be of the thing that a hand has put down.
         if sign.chance > _FAINT or not track.sure:
             track.anchor, track.looks = track.box, patch(background.levels, track.box, 1).copy()
@@ -300,10 +313,12 @@ def _fit(track: Track, sign: Sign, ground: Ground) -> float:
     """Return how well a sign continues a track; 0 if it cannot."""
     box, kinds = sign.found.box, {family(track.label), family(sign.found.label)}
     shared, way = overlap(track.box, box), math.hypot(*offset(track.box, box))
+    if shared < SNUG and stands_out(sign, ground) and not _unchanged(track, ground):
+        shared = max(shared, overlap(track.heading(ground.background.time), box))
     alike = 0.25 < area(box) / (area(track.box) or 1) < 4
     if not (shared or (alike and way < 0.4)):
         return 0
-    if not track.at_home and sign.chance < CLEAR and not ground.stands_out(box):
+    if not track.at_home and not ground.stands_out(box) and sign.chance < _least(box, ground):
         return 0  # a faint sign in the background would keep it here for ever
     if len(kinds) > 1:  # one object may be taken for another kind, but a cyclist is two
         return shared / 2 * (shared > (0.3 if kinds == {PERSON, ANIMAL} else 0.6))
@@ -312,6 +327,11 @@ def _fit(track: Track, sign: Sign, ground: Ground) -> float:
     # It may have gone far between two looks, but then it is no longer where it was.
     gone = alike and stands_out(sign, ground) and not _unchanged(track, ground)
     return 0.4 - way if gone else 0
+
+
+def _least(box: Box, ground: Ground) -> float:
+    """Return the score that a sign needs where nothing stands out."""
+    return BEYOND_DOUBT if ground.background.filled(box) < FILLED / 3 else CLEAR
 
 
 def _could_be(track: Track, blob: Blob, ground: Ground) -> bool:

@@ -75,8 +75,10 @@ class Describer:
         sentence = self.pipeline.describe(told, timer, transcript, _wanted(event, objects))
         text = sentence.text
         if objects is not None:  # the sentence may have found a better name for one
-            named = {each.box: each.label for each in sentence.objects}
-            objects = tuple(replace(o, label=named.get(o.box, o.label)) for o in objects)
+            named = {(each.box, family(each.label)): each.label for each in sentence.objects}
+            objects = tuple(
+                replace(o, label=named.get((o.box, family(o.label)), o.label)) for o in objects
+            )
             if not event.new_scene:
                 text = self._with_company(text, objects)
         return replace(

@@ -1,9 +1,11 @@
 """Events, apart from their captions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from edgecap import Captioner
+from edgecap import Captioner, Detection
 from edgecap.builtin import DEMO_CLIP
 from edgecap.runtime.events.clips import ReadOptions
 from edgecap.runtime.events.describing import Describer
@@ -42,6 +44,13 @@ def test_the_watcher_describes_from_its_looks_and_another_model_from_the_picture
     assert other.labels & {"cat", "animal"}
     pictures = [moment.view.picture for moment in events[0].moments]
     assert np.allclose(other.embedding, captioner.embed(pictures), atol=1e-5)
+
+
+def test_objects_that_share_a_box_keep_their_own_labels(events, watcher):
+    box = 0.2, 0.2, 0.6, 0.9
+    objects = Detection("person", 0.95, box, track=1), Detection("bicycle", 0.9, box, track=2)
+    event = replace(events[0], objects=objects)
+    assert Describer(watcher.pipeline).describe(event, StageTimer()).objects == objects
 
 
 def test_frames_limits_what_timelines_and_streams_describe():

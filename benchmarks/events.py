@@ -1,7 +1,7 @@
 """Score a live source's events on fixed cameras, real and composed.
 
 DATA holds fixed-camera/, houses/, kinetics/ and objects-val.jsonl with its photos. Making the
-scenes takes about four minutes, once, and scoring a model about three.
+scenes takes about two minutes, once, and scoring a model about three.
 """
 
 import re

@@ -141,6 +141,8 @@ class Pipeline:
                 best = self._search(memory, rules, timer, opening)
 
         text, mean = self.vocabulary.decode(best.tokens), best.mean_log_probability
+        if held and text.partition(" ")[0] in grounding.labels:  # as in some people's captions
+            text = with_article(text)
         logit = spec.confidence_slope * mean + spec.confidence_intercept
         confidence = (1 + math.tanh(logit / 2)) / 2
         objects: tuple[Detection, ...] = ()

@@ -104,5 +104,6 @@ def test_a_built_in_model_names_the_lead_and_nothing_unseen(pipeline, features, 
     sentence = pipeline.describe([Sight(features[photo], table, objects)], StageTimer())
     words, cues = sentence.text.split(), grounding.cues(table)
     assert words and all(grounding.allows(cues, word) for word in words)
+    assert words[0] not in LABELS  # a sentence does not open with a bare noun
     assert not seen or any(grounding.names(cues[0], word) for word in words)
     assert {each.label for each in sentence.objects} == set(grounding.seen(table))

@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -87,6 +88,7 @@ def test_a_pull_makes_the_bundle_that_was_verified(parts, exported, published, t
     pull(parts, tmp_path / "model", published)
     for file in exported.iterdir():
         assert (tmp_path / "model" / file.name).read_bytes() == file.read_bytes()
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1
 
     captioner = Captioner(tmp_path / "model")
     assert captioner.embeds_text and captioner.pipeline.spec.slow
@@ -118,7 +120,7 @@ def test_a_pull_mends_its_own_folder_and_spares_any_other(parts, published, tmp_
     made = (out / "backbone.onnx").stat().st_ino
     pull(parts, out)  # it would fail if it needed the hub
     assert (out / "backbone.onnx").stat().st_ino == made
-    for file in ("decoder.onnx", "text.onnx"):
+    for file in ("decoder.onnx", "text.weights"):
         (out / file).write_bytes(b"worn out")
         pull(parts, out, published)
         assert Captioner(out).embed_text("a cat").any()
@@ -139,6 +141,18 @@ def test_other_weights_are_refused(parts, published, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
+def test_without_the_hub_a_pull_says_how_to_copy_and_the_demo_goes_on(edgecap, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        offline = hub_settings(closed.getsockname()[1], tmp_path)
+        environment = os.environ | offline | {"XDG_CACHE_HOME": str(tmp_path)}
+        failed = edgecap("pull", "siglip", env=environment)
+        demo = edgecap("demo", "--beside", "siglip", env=environment)
+    assert failed.returncode == 1 and "pull siglip --out FOLDER" in failed.stderr.splitlines()[-1]
+    assert demo.returncode == 0 and demo.stderr.startswith("Going without siglip")
+    assert len(demo.stderr.splitlines()) == 1
+
+
 def test_a_small_board_is_refused_before_any_download(monkeypatch, tmp_path):
     monkeypatch.setattr(store, "machine_memory", lambda: 448 * 10**6)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -146,3 +160,20 @@ def test_a_small_board_is_refused_before_any_download(monkeypatch, tmp_path):
         Captioner("siglip")
     with pytest.raises(EdgecapError, match="edgecap pull siglip"):
         Captioner().embed_text("a cat")
+
+
+def test_the_real_model_names_what_its_student_cannot(monkeypatch, tmp_path, photos):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    try:
+        captioner = Captioner("siglip")
+    except EdgecapError as error:
+        if "cannot download" not in str(error):
+            raise
+        pytest.skip("Hugging Face cannot be reached")
+    names = "astronaut.png", "chelsea.png", "coffee.png"
+    astronaut, cat, _ = (captioner.caption(photos / name) for name in names)
+    assert astronaut.labels == {"person"} and "cat" in cat.text.split() and cat.labels == {"cat"}
+    texts = np.array([captioner.embed_text(t) for t in ("an astronaut", "a cat", "some coffee")])
+    for model in (captioner, Captioner("mobilenet"), Captioner("shufflenet")):
+        likeness = [texts @ model.embed(photos / name) for name in names]
+        assert np.argmax(likeness, axis=1).tolist() == [0, 1, 2]

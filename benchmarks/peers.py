@@ -186,6 +186,11 @@ def target(name: str, value: float, goal: int, unit: str = "x", most: bool = Fal
     help="A manifest of captioned videos, or of stills with `person`. May be repeated.",
 )
 @click.option("--caption-peers", is_flag=True, help="Have SmolVLM2 caption them too, in bf16.")
+@click.option(
+    "--calibration",
+    type=click.Path(exists=True, path_type=Path),
+    help="A folder or manifest of 512 or more varied pictures, for the first run.",
+)
 @clock_option
 @work_option
 def main(
@@ -193,6 +198,7 @@ def main(
     rounds: int,
     manifests: tuple[Path, ...],
     caption_peers: bool,
+    calibration: Path | None,
     clock: str,
     work: Path,
 ) -> None:
@@ -201,8 +207,10 @@ def main(
         click.echo("exporting the baselines", err=True)
         run_process(sys.executable, Path(__file__).with_name("baselines.py"), SMALL_MODEL, exports)
     if not (exports / EXPORTED).exists():
-        options = "--format", "tflite", "--int8-activations", "--out", exports / EXPORTED
-        run_process(*EDGECAP, "export", DEFAULT_MODEL, *options)
+        if calibration is None:
+            raise click.UsageError("the first run exports MobileNet in int8: give --calibration")
+        options = "--format", "tflite", "--int8-activations", "--calibration", calibration
+        run_process(*EDGECAP, "export", DEFAULT_MODEL, *options, "--out", exports / EXPORTED)
     count = max(Captioner(name).frames for name, _ in OURS)
     job = Job(threads, exports, [read_frames(footage(name), count) for name in CLIPS])
 

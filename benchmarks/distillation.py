@@ -1,8 +1,8 @@
 """Train plain and distilled students beside their teacher, and print the paper's tables.
 
-Run it in the folder where `make models` worked, which has `siglip`'s teacher and features.
-With --ablations, run it in the folder that holds train.jsonl and val.jsonl. Either takes about 20
-minutes on one core once the features are cached. Stopped at any point, the same command carries on.
+Run it in the folder that holds train.jsonl and val.jsonl. With --siglip, run it in the folder where
+`make models` worked, which has that model's teacher and features. Stopped at any point, the same
+command carries on.
 """
 
 import json
@@ -45,10 +45,10 @@ Scores = dict[str, float]
 @click.command(help=__doc__)
 @click.option("--out", type=Path, default=Path("runs/comparison"), show_default=True)
 @click.option("--set", "overrides", multiple=True, help="Change a setting of the config.")
-@click.option("--ablations", is_flag=True, help="Vary the guiding layer and the pruning rate.")
-def main(out: Path, overrides: Sequence[str], ablations: bool) -> None:
+@click.option("--siglip", is_flag=True, help="Use the converged teacher of the siglip model.")
+def main(out: Path, overrides: Sequence[str], siglip: bool) -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
-    (vary if ablations else compare)(out, overrides)
+    (compare if siglip else vary)(out, overrides)
 
 
 def compare(out: Path, overrides: Sequence[str]) -> None:
@@ -67,20 +67,26 @@ def vary(out: Path, overrides: Sequence[str]) -> None:
         shared = [f"out={out / name}", f"distill.teacher={teacher}", *overrides]
         return measure("comparison", mode, [*shared, *settings])
 
-    run("teacher", "teacher")
+    teacher = [run("teacher", "teacher")]
+    plain, distilled = (
+        [run(f"seed-{seed}", mode, f"seed={seed}") for seed in SEEDS]
+        for mode in ("student", "distill")
+    )
+    show("Model", {"Teacher": teacher, "Plain student": plain, "Distilled student": distilled})
     only_output = run("output", "distill", *(f"distill.{n}=0" for n in INNER_LOSSES))
 
     def layer(number: int) -> list[Scores]:
         # The text encoder has two layers, and reads the same two tokens for every clip.
         return [run(f"layer-{number}", "distill", f"distill.video_layer={number}")]
 
-    layers = {str(number): layer(number) for number in (1, 2, 3, 4)}
+    layers = {"1": layer(1), "2": layer(2), "3": distilled[:1], "4": layer(4)}
     show("Guiding video layer", {**layers, "none: decoder output only": [only_output]})
 
     def pruned(rate: float) -> list[Scores]:
         return [run(f"rate-{rate}", "student", f"student.pruning_rate={rate}")]
 
-    show("Pruning rate", {str(rate): pruned(rate) for rate in (0, 0.7, 0.9, 0.97, 0.99)})
+    rates = {"0": pruned(0), "0.7": pruned(0.7), "0.9": plain[:1]}
+    show("Pruning rate", {**rates, "0.97": pruned(0.97), "0.99": pruned(0.99)})
 
 
 def measure(name: str, mode: Mode, settings: Sequence[str]) -> Scores:

@@ -78,7 +78,7 @@ class Namer:
             return named
         if not vague and match.label not in labels and match.chance < _OVERRULING:
             return named
-        if match.name == match.label and match.label in claim.labels and not vague:
+        if match.name == match.label and match.label in claim.labels and ANIMAL not in claim.labels:
             return named  # "a puppy" already says as much
 
         # Whatever stands between the article and the noun was said of something else.

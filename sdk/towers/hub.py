@@ -1,5 +1,6 @@
 """Files of published models, from Hugging Face or from a folder."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from edgecap.errors import EdgecapError
 
 # Seconds. A wait of months, which people set to mean for ever, overflows the hub's HTTP library.
 constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
+# It would log each of its retries, where our error gives the cause once.
+logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
 
 
 def model_file(model: str, file: str) -> Path:

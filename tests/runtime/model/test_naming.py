@@ -35,6 +35,7 @@ def named(text, labels, **chances):
     [
         ("an animal on a path", "animal", {"deer": 1}, "a deer on a path"),
         ("an animal on a path", "animal", {"deer": 0.05, "forest": 0.95}, "a deer on a path"),
+        ("an animal in a room", "dog", {"dog": 1}, "a dog in a room"),
         ("a small dog is swimming", "dog", {"otter": 1}, "an otter is swimming"),
         ("animals in a field", "animal", {"wolf": 1}, "wolves in a field"),
         ("a man near a truck", "person truck", {"forklift": 1}, "a man near a forklift"),

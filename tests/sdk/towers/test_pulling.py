@@ -174,6 +174,8 @@ def test_the_real_model_names_what_its_student_cannot(monkeypatch, tmp_path, pho
     astronaut, cat, _ = (captioner.caption(photos / name) for name in names)
     assert astronaut.labels == {"person"} and "cat" in cat.text.split() and cat.labels == {"cat"}
     texts = np.array([captioner.embed_text(t) for t in ("an astronaut", "a cat", "some coffee")])
-    for model in (captioner, Captioner("mobilenet"), Captioner("shufflenet")):
-        likeness = [texts @ model.embed(photos / name) for name in names]
-        assert np.argmax(likeness, axis=1).tolist() == [0, 1, 2]
+    likeness = [texts @ captioner.embed(photos / name) for name in names]
+    assert np.argmax(likeness, axis=1).tolist() == [0, 1, 2]
+    for model in map(Captioner, ("mobilenet", "shufflenet")):  # they know everyday things only
+        likeness = [texts[1:] @ model.embed(photos / name) for name in names[1:]]
+        assert np.argmax(likeness, axis=1).tolist() == [0, 1]

@@ -64,8 +64,9 @@ class ObjectTask(Task):
         self.taught = torch.tensor([label in boxed for label in self.labels])
         self.kept = {new: old.index(k) for new, k in enumerate(self.labels) if k not in boxed}
         self.views = self._fixed_views(config.seed, stage.views) if stage.views else {}
-        if self.views:
-            self.data = self.data.only(lambda row: row[1] in self.views)
+        if self.views:  # a set of little weight may have drawn none
+            parts = [(d, [s for s in own if s in self.views]) for d, own in self.data.parts]
+            self.data = Mixture([(data, own) for data, own in parts if own])
 
     def forward(self, rows: Sequence[Row], rng: np.random.Generator) -> dict[str, Tensor]:
         if self.views:

@@ -81,7 +81,8 @@ def test_a_head_learns_from_views_whose_maps_are_computed_once(
     stage = ObjectStage(
         init=str(tower_checkpoint), afresh=True, views=48, degraded=0, net=head, schedule=schedule
     )
-    config = RunConfig(out=tmp_path / "a", cache=tmp_path, train=coloured, validation=coloured)
+    data = (*coloured, coloured[0].model_copy(update={"grey": True, "weight": 1e-3}))  # gets none
+    config = RunConfig(out=tmp_path / "a", cache=tmp_path, train=data, validation=coloured)
     config = config.model_copy(update={"objects": stage})
     assert train(config, "objects").epochs[-1]["person"] > 0.9
     assert list(load_checkpoint(config.best("objects")).backbone.cutoffs) == ["person"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -17,7 +16,7 @@ from edgecap.runtime.events.watching import SMALLEST, Moment
 from edgecap.runtime.media.pictures import still
 from edgecap.runtime.media.resizing import Frame
 from edgecap.runtime.media.views import WHOLE
-from edgecap.runtime.model.grounding import EMPTY, Grounding
+from edgecap.runtime.model.grounding import EMPTY
 from edgecap.runtime.model.objects import Detection
 from edgecap.runtime.model.pipeline import Pipeline, Sight, embedding
 from edgecap.runtime.model.subjects import ANIMAL, PERSON, SPECIES, family, with_article
@@ -94,16 +93,12 @@ class Describer:
         """Return what this model sees in an event. A small subject's close-up counts for half."""
         return self._see(event, timer)[0]
 
-    @cached_property
-    def _grounding(self) -> Grounding:
-        return Grounding(self.pipeline.spec.objects, self.pipeline.spec.names)
-
     def _with_company(self, text: str, objects: Sequence[Detection]) -> str:
         """Add what has joined a person, since the sentence is of them and may leave it out."""
         newest = max(objects, key=lambda each: each.track or 0, default=None)
         if newest is None or newest.label == PERSON or all(o.label != PERSON for o in objects):
             return text
-        named = {family(label) for labels in self._grounding.named(text) for label in labels}
+        named = {family(k) for labels in self.pipeline.grounding.named(text) for k in labels}
         return (
             text if family(newest.label) in named else f"{text}, and {with_article(newest.label)}"
         )

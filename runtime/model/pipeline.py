@@ -74,13 +74,13 @@ class Pipeline:
         lexicon: Lexicon | None = None,
     ) -> None:
         self.spec, self.vocabulary, self.engine, self.beam = spec, vocabulary, engine, beam
-        self._finder, self._grounding = (
+        self._finder, self.grounding = (
             ObjectFinder(spec.objects),
             Grounding(spec.objects, spec.names),
         )
-        self._namer = Namer(lexicon, self._grounding, vocabulary) if lexicon else None
+        self._namer = Namer(lexicon, self.grounding, vocabulary) if lexicon else None
         self._free_rules = rules = WordRules(vocabulary)
-        allows, words = self._grounding.allows, self._grounding.words & vocabulary.ids.keys()
+        allows, words = self.grounding.allows, self.grounding.words & vocabulary.ids.keys()
 
         @lru_cache(256)
         def rules_for(cues: Cues) -> WordRules:
@@ -117,7 +117,7 @@ class Pipeline:
 
         If the sentence lacks a `wanted` cue, such as "dog" or "empty", it is made to open with it.
         """
-        spec, grounding = self.spec, self._grounding
+        spec, grounding = self.spec, self.grounding
         each = [sight.evidence for sight in sights if sight.evidence is not None]
         evidence = pooled_evidence(np.stack(each), spec.frames) if each else None
         # A captioner that was never told of objects is not held to them.
@@ -164,7 +164,7 @@ class Pipeline:
         objects: list[Detection] = []
         shown = [(sight.evidence, sight.objects) for sight in sights if sight.evidence is not None]
         for label in labels:
-            row = self._grounding.labels.index(label)
+            row = self.grounding.labels.index(label)
             _, found = max(shown, key=lambda pair: (pair[0][row, SEEN], pair[0][row, SCORE]))
             objects += (each for each in found if each.label == label)
         return tuple(sorted(objects, key=lambda each: -each.score))
